@@ -1,0 +1,17 @@
+"""Errors that a user can act on. Each message names the cause and the next step."""
+
+
+class SingularError(Exception):
+    """Shown as a sentence, never as a traceback."""
+
+
+class ConfigurationError(SingularError):
+    """A recipe, a configuration file or an operator setting is wrong."""
+
+
+class NotFoundError(SingularError):
+    """No such run."""
+
+
+class RefusedError(SingularError):
+    """The request makes no sense in the run's present state."""

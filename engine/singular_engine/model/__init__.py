@@ -1,0 +1,1 @@
+"""Frozen types and documents. Nothing here does I/O."""

@@ -1,0 +1,33 @@
+"""What a repository says about itself in `singular.config.json`, and the policy frozen from it."""
+
+from typing import Literal
+
+from singular_engine.model.base import Frozen
+from singular_engine.model.gate import Baseline
+from singular_engine.model.recipe import Recipe
+
+
+class Service(Frozen):
+    command: str
+    ready: str
+
+
+class Config(Frozen):
+    gate_command: str | None = None
+    prewarm: str | None = None
+    gate_minutes: float = 30
+    services: tuple[Service, ...] = ()
+    runner: str | None = None
+    autorepair: Literal["labelled", "all", "off"] = "labelled"
+    network: Literal["public", "none"] | tuple[str, ...] = "public"
+    env: dict[str, str] = {}
+
+
+class Policy(Frozen):
+    """Everything that governs a run, read from a trusted place when the run starts."""
+
+    recipe: Recipe
+    config: Config = Config()
+    baseline: Baseline | None = None
+    guidance: str = ""  # AGENTS.md and CLAUDE.md
+    warnings: tuple[str, ...] = ()

@@ -1,0 +1,1 @@
+"""Every decision, as a pure function of facts. Start with `advance`."""

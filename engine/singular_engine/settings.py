@@ -1,0 +1,52 @@
+"""The operator's settings, from the environment. A repository can change none of them."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Literal, TypeVar
+
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from singular_engine.errors import ConfigurationError
+
+
+def _split(value: object) -> object:
+    return tuple(filter(None, map(str.strip, value.split(",")))) if isinstance(value, str) else value
+
+
+CommaList = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_split)]
+Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="SINGULAR_", env_ignore_empty=True, frozen=True)
+
+    home: Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())] = Path("~/.singular")
+    sandbox: Literal["bwrap", "none"] = "bwrap"
+    sandbox_mounts: CommaList = ()
+    sandbox_env: CommaList = ()
+    sandbox_hosts: CommaList = ()
+    max_concurrent: int = Field(4, ge=1)
+    max_run_usd: Dollars = 25
+    max_repo_daily_usd: Dollars = 50
+    max_daily_usd: Dollars = 100
+    backoff_seconds: float = Field(5, gt=0)  # the first wait after a fault; later ones double
+    claude_bin: Path | None = None
+    codex_bin: Path | None = None
+    gemini_bin: Path | None = None
+    opencode_bin: Path | None = None
+    bash_bin: Path | None = None
+
+    # PATH, HOME, model keys and proxies are read from here, so that nothing below consults `os.environ`.
+    environ: dict[str, str] = Field(default_factory=lambda: dict(os.environ), repr=False)
+
+
+S = TypeVar("S", bound=BaseSettings)
+
+
+def load_settings(kind: type[S]) -> S:
+    try:
+        return kind()
+    except ValidationError as error:
+        problems = (f"SINGULAR_{str(each['loc'][0]).upper()}: {each['msg']}." for each in error.errors())
+        raise ConfigurationError(" ".join(problems)) from None
