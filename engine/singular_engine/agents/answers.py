@@ -1,0 +1,164 @@
+"""The checker's verdict and the decider's ruling. Whatever is unclear is no answer, and so never an approval."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from singular_engine.agents.output import Json
+from singular_engine.agents.turn import TurnResult
+from singular_engine.model.agent import Remedy, Review, Role, Ruling, Verdict
+
+if TYPE_CHECKING:
+    from markdown_it.token import Token
+
+_MAX_ANSWER = 200_000
+_MAX_RATIONALE = 4_000
+_MAX_ITEM = 1_000
+_MAX_ITEMS = 50
+
+_VERDICTS = {
+    "approve": Verdict.APPROVE,
+    "accepted": Verdict.APPROVE,
+    "request-changes": Verdict.REQUEST_CHANGES,
+    "needs-fix": Verdict.REQUEST_CHANGES,
+    "escalate": Verdict.ESCALATE,
+    "blocked": Verdict.ESCALATE,
+    "needs-human": Verdict.ESCALATE,
+}
+_REMEDIES = {
+    "retry": Remedy.RETRY,
+    "amend-scope": Remedy.AMEND_SCOPE,
+    "escalate": Remedy.ESCALATE,
+    "escalate-infra": Remedy.ESCALATE,
+    "park": Remedy.PARK,
+    "escalate-parked": Remedy.PARK,
+}
+_GOALS = {"addressed": True, "partial": False}
+
+_LABELLED = re.compile(r"(?:#{1,6} +)?[*_]{0,3}(verdict|goal)[*_]{0,3} ?:(.*)", re.IGNORECASE)
+_DIFF_HEADER = re.compile(r"@@ -\d|diff --git |\+\+\+ \S")
+
+
+def _closed(**properties: object) -> dict[str, object]:
+    # OpenAI's strict mode wants every property required and no others allowed.
+    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
+
+
+_TEXT = {"type": "string"}
+SCHEMAS = {
+    Role.CHECKER: _closed(
+        verdict={"type": "string", "enum": [each.value for each in Verdict]},
+        rationale=_TEXT,
+        findings={"type": "array", "items": _TEXT},
+        requiredFixes={"type": "array", "items": _TEXT},
+        goalAddressed={"type": "boolean"},
+    ),
+    Role.DECIDER: _closed(action={"type": "string", "enum": [each.value for each in Remedy]}, rationale=_TEXT),
+}
+"""The answer that each role is asked for, where a CLI takes a schema."""
+
+
+def read_review(result: TurnResult) -> Review:
+    if result.fault or result.cut_short:
+        return Review(verdict=None, rationale=_clip(result.problem, _MAX_RATIONALE))
+    if len(result.text) > _MAX_ANSWER and result.structured is None:
+        return Review(verdict=None, rationale=f"The answer is longer than the limit of {_MAX_ANSWER:,} characters.")
+    document = _document(result)
+    if document is None:
+        return _review_in_prose(result.text)
+    addressed = document["goalAddressed"].value
+    return Review(
+        verdict=_VERDICTS.get(_word(document["verdict"].text)),
+        rationale=_clip(document["rationale"].text, _MAX_RATIONALE),
+        findings=_items(document["findings"]),
+        required_fixes=_items(document["requiredFixes"]),
+        goal_addressed=addressed if isinstance(addressed, bool) else None,
+    )
+
+
+def read_ruling(result: TurnResult) -> Ruling | None:
+    document = None if result.fault or result.cut_short else _document(result)
+    if document is None or (remedy := _REMEDIES.get(_word(document["action"].text))) is None:
+        return None
+    return Ruling(remedy=remedy, rationale=_clip(document["rationale"].text, _MAX_RATIONALE))
+
+
+def _document(result: TurnResult) -> Json | None:
+    """A document counts only as the whole answer, bare or in one fence. Among other words it may be a quotation."""
+    if result.structured is not None:
+        return Json(result.structured)
+    source = result.text.removeprefix("\ufeff").strip()
+    if len(source) > _MAX_ANSWER:
+        return None
+    if source.startswith("```"):
+        fence, *others = _blocks(source)
+        if others or fence.info.strip().lower() not in ("", "json"):
+            return None
+        source = fence.content
+    try:
+        value = json.loads(source, object_pairs_hook=_without_repeats)
+    except (ValueError, RecursionError):
+        return None
+    return Json(value) if isinstance(value, dict) else None
+
+
+def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    if len(dict(pairs)) < len(pairs):
+        raise ValueError("a key is given twice")
+    return dict(pairs)
+
+
+def _review_in_prose(text: str) -> Review:
+    text = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))
+    lines = text.split("\n")
+    said: dict[str, str] = {}
+    labelled = set()
+    for number in _own_lines(text, lines):
+        if match := _LABELLED.fullmatch(lines[number].rstrip()):
+            said[match[1].lower()] = _word(match[2].strip(" \t*_`."))
+            labelled.add(number)
+    verdict = _VERDICTS.get(said.get("verdict", ""))
+    prose = "\n".join(line for number, line in enumerate(lines) if number not in labelled)
+    return Review(
+        verdict=verdict,
+        rationale=_clip(prose, _MAX_RATIONALE),
+        goal_addressed=_GOALS.get(said.get("goal", "")),
+    )
+
+
+def _own_lines(text: str, lines: list[str]) -> Iterator[int]:
+    """The numbers of the lines that the writer says, as opposed to quotes."""
+    quotes = 0
+    for block in _blocks(text):
+        quotes += {"blockquote_open": 1, "blockquote_close": -1}.get(block.type, 0)
+        if block.type != "inline" or quotes or block.map is None:
+            continue
+        # A code span or an HTML comment can run over several lines of a paragraph.
+        spanned = " ".join(child.content for child in block.children or () if child.type.endswith("_inline")).lower()
+        pasted = False
+        for number in range(*block.map):
+            line = lines[number]
+            pasted = pasted or bool(_DIFF_HEADER.match(line))
+            if not pasted and not (_LABELLED.match(line) and line.strip().lower() in spanned and "approve" in spanned):
+                yield number
+
+
+def _blocks(text: str) -> list["Token"]:
+    from markdown_it import MarkdownIt
+
+    return MarkdownIt("commonmark").parse(text)
+
+
+def _word(text: str) -> str:
+    return re.sub(r"[_ ]", "-", text.strip().lower())
+
+
+def _clip(text: str, limit: int) -> str:
+    text = text.strip()
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def _items(listed: Json) -> tuple[str, ...]:
+    texts = [listed.text] if listed.text else [each.text for each in listed]
+    return tuple(_clip(text, _MAX_ITEM) for text in texts if text.strip())[:_MAX_ITEMS]

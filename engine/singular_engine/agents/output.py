@@ -1,0 +1,73 @@
+"""Reads what a CLI printed. The shape is not ours and may be damaged, so a missing or odd value reads as empty."""
+
+import json
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+_LARGEST_NUMBER = 1e15
+_TAIL_BYTES = 16_384
+
+
+@dataclass(frozen=True)
+class Json:
+    value: object = None
+
+    @classmethod
+    def parse(cls, source: str | bytes) -> "Json":
+        try:
+            return cls(json.loads(source))
+        except (ValueError, RecursionError):
+            return cls()
+
+    def __getitem__(self, key: str) -> "Json":
+        return Json(self.value.get(key) if isinstance(self.value, dict) else None)
+
+    def __bool__(self) -> bool:
+        return bool(self.value)
+
+    def __iter__(self) -> Iterator["Json"]:
+        return map(Json, self.value if isinstance(self.value, list) else ())
+
+    def items(self) -> list[tuple[str, "Json"]]:
+        return [(key, Json(each)) for key, each in self.value.items()] if isinstance(self.value, dict) else []
+
+    @property
+    def text(self) -> str:
+        # JSON can spell a NUL or half a surrogate pair, neither of which a database will store.
+        return self.value.encode(errors="replace").decode().replace("\0", "") if isinstance(self.value, str) else ""
+
+    @property
+    def amount(self) -> float | None:
+        """A finite number that is not negative."""
+        if isinstance(self.value, bool) or not isinstance(self.value, int | float):
+            return None
+        return float(self.value) if 0 <= self.value < _LARGEST_NUMBER else None
+
+    @property
+    def count(self) -> int:
+        return int(self.amount or 0)
+
+
+def parse_events(lines: Iterable[bytes]) -> list[Json]:
+    return [event for line in lines if line.startswith(b"{") and (event := Json.parse(line))]
+
+
+def read_events(stdout: Path) -> list[Json]:
+    """One event a line. The spool has capped the file."""
+    return parse_events(stdout.read_bytes().split(b"\n")) if stdout.exists() else []
+
+
+def read_tail(stream: Path) -> str:
+    if not stream.exists():
+        return ""
+    with stream.open("rb") as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
+        return file.read().decode(errors="replace").replace("\0", "")
+
+
+def excerpt(text: str, limit: int = 300) -> str:
+    """The end of a message, on one line, fit to quote in a sentence."""
+    line = " ".join(text.split()).rstrip(".")
+    return line if len(line) <= limit else "…" + line[-limit:]
