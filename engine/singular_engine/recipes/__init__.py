@@ -1,0 +1,1 @@
+"""What a repository asks for: its recipes, its configuration and its gate."""

@@ -1,0 +1,107 @@
+"""Reads `singular.config.json`."""
+
+import json
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import StringConstraints
+
+from singular_engine.errors import ConfigurationError
+from singular_engine.model.config import Config, Service
+from singular_engine.model.files import Files
+from singular_engine.recipes.keys import AnyCase, Key, Positive, Text, match_keys, only_known_keys
+from singular_engine.recipes.listing import Listing
+from singular_engine.recipes.syntax import decode, parse_json, quoted
+
+CONFIG_PATH = "singular.config.json"
+MAX_CONFIG_BYTES = 256 * 1024
+
+_NAMED_RUNNER = re.compile(r"(auto|claude|codex|gemini|opencode)(?:-run\.sh)?", re.IGNORECASE)
+_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_Host = Annotated[str, StringConstraints(pattern=r"^(\*?\.)?[a-z0-9_][a-z0-9_.-]*(:[0-9]{1,5})?$"), AnyCase]
+_Script = Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[^\x00]*$")]
+
+_SERVICE_KEYS = {
+    "command": Key(Text, "the shell command that starts the server"),
+    "ready": Key(Text, "a shell command that succeeds once the server is up"),
+}
+_VALUE = Key(Annotated[str, StringConstraints(pattern=r"^[^\x00]*$")], "a string")
+KEYS = {
+    "gateCommand": Key(_Script, 'one shell command, such as `"make test"`'),
+    "prewarm": Key(_Script, 'one shell command, such as `"npm ci"`, or `""` for none'),
+    "gateMinutes": Key(Positive, "a number of minutes above 0, such as `30`"),
+    "services": Key(tuple[dict[str, Any], ...], 'a list such as `[{"command": "…", "ready": "…"}]`'),
+    "runner": Key(Text, "`claude`, `codex`, `gemini`, `opencode` or the path of an executable"),
+    "autorepair": Key(Annotated[Literal["labelled", "all", "off"], AnyCase], '`"labelled"`, `"all"` or `"off"`'),
+    "network": Key(
+        Annotated[Literal["public", "none"], AnyCase] | tuple[_Host, ...],
+        '`"public"`, `"none"` or a list of host names without `https://`, such as `["example.org"]`',
+    ),
+    "env": Key(dict[str, Any], 'an object such as `{"TZ": "UTC"}`'),
+}
+# Valid in the file, but they have no bearing on a single run.
+OTHER_KEYS = ("targetBranch", "areas", "areaPrefix", "resources", "engineVersion", "$schema")
+
+
+def load_config(files: Files) -> tuple[Config, tuple[str, ...]]:
+    """The configuration, and warnings about what was ignored in it."""
+    listing = Listing(files)
+    listing.require_spelling(CONFIG_PATH)
+    content = listing.read(CONFIG_PATH)
+    if content is None:
+        return Config(), ()
+    data = parse_json(CONFIG_PATH, decode(CONFIG_PATH, content, MAX_CONFIG_BYTES))
+    if not isinstance(data, dict):
+        raise ConfigurationError(f'{CONFIG_PATH}: the file must hold one object, such as `{{"gateCommand": "make"}}`.')
+    written, warnings = match_keys(CONFIG_PATH, data, (*KEYS, *OTHER_KEYS))
+    values = {
+        name: key.read(CONFIG_PATH, name, written[name]) for name, key in KEYS.items() if written.get(name) is not None
+    }
+    if values.get("gateCommand") == "":
+        del values["gateCommand"]
+        warnings.append(f"{CONFIG_PATH}: `gateCommand` is empty, so the gate is detected from the project.")
+    values["runner"] = _runner(values.get("runner", "auto"))
+    values["services"] = [_service(index, service) for index, service in enumerate(values.get("services", ()))]
+    values["env"], reserved = _env(values.get("env", {}))
+    if reserved:
+        warnings.append(
+            f"{CONFIG_PATH}: `env` cannot change operator settings, so {quoted(', '.join(reserved))} is ignored. "
+            "Set SINGULAR_* variables where Singular runs."
+        )
+    return Config.model_validate(values), tuple(warnings)
+
+
+def runner_path(config: Config) -> str | None:
+    """The configured runner, when it is an executable and not a provider's name."""
+    return None if config.runner is None or _NAMED_RUNNER.fullmatch(config.runner) else config.runner
+
+
+def _runner(written: str) -> str | None:
+    named = _NAMED_RUNNER.fullmatch(written)
+    runner = named[1].lower() if named else written
+    return None if runner == "auto" else runner
+
+
+def _service(index: int, data: dict[str, Any]) -> Service:
+    within = f"services[{index}]."
+    written = only_known_keys(CONFIG_PATH, data, _SERVICE_KEYS, within)
+    return Service(
+        **{name: key.read(CONFIG_PATH, within + name, written.get(name)) for name, key in _SERVICE_KEYS.items()}
+    )
+
+
+def _env(data: dict[str, Any]) -> tuple[dict[str, str], list[str]]:
+    """The variables, and the names that a repository may not set."""
+    env: dict[str, str] = {}
+    reserved: list[str] = []
+    for name, value in data.items():
+        if not _VARIABLE.fullmatch(name):
+            raise ConfigurationError(
+                f"{CONFIG_PATH}: a name in `env` is {quoted(name)}. It must be letters, digits and underscores."
+            )
+        if name.upper().startswith("SINGULAR_"):
+            reserved.append(name)
+        else:
+            # Not floats: Python version 3.10 would become "3.1".
+            env[name] = json.dumps(value) if isinstance(value, int) else _VALUE.read(CONFIG_PATH, f"env.{name}", value)
+    return env, reserved

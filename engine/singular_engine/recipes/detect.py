@@ -1,0 +1,61 @@
+"""Chooses the gate's commands and the install step that they need."""
+
+import re
+from typing import Literal
+
+from singular_engine.errors import ConfigurationError
+from singular_engine.model.config import Config
+from singular_engine.model.files import Files
+from singular_engine.model.gate import Gate, GateCommand
+from singular_engine.recipes.config import CONFIG_PATH
+from singular_engine.recipes.listing import Listing
+from singular_engine.recipes.toolchains import Detection, Toolchain, go, make, node, python, rust
+
+LANGUAGES: tuple[Toolchain, ...] = (python, node, go, rust)
+MAX_SCRIPTS = 5
+
+_SCRIPT = re.compile(
+    r"(?:(?:^|[;&|(])[ \t]*(?:\./|(?=[\w.-]+/))|\b(?:ba)?sh +(?:-\w+ +)*(?:\./)?)([\w.][\w./-]*)", re.M
+)
+
+
+def resolve_gate(verify: Literal["auto"] | tuple[str, ...], config: Config, files: Files) -> Gate:
+    listing = Listing(files)
+    if verify != "auto":
+        chosen = Detection(tuple(GateCommand(run=run) for run in verify), "the recipe's `verify`")
+    elif config.gate_command:
+        chosen = Detection((GateCommand(run=config.gate_command),), f"`gateCommand` in {CONFIG_PATH}")
+    else:
+        chosen = _detect(listing)
+    prewarm = _install(listing, chosen.commands) if config.prewarm is None else config.prewarm
+    return Gate(commands=chosen.commands, prewarm=prewarm or None, origin=chosen.reason)
+
+
+def _detect(listing: Listing) -> Detection:
+    """Every language that has tests, since a change to one of them is not proved by the tests of another."""
+    found = [detection for language in LANGUAGES if (detection := language.detect(listing))]
+    if not found and (detection := make.detect(listing)):
+        found = [detection]
+    if not found:
+        raise ConfigurationError(
+            "No gate was found: the top of the repository shows no tests for Python, Node, Go, Rust or Make. "
+            f'Set the command that runs your tests in {CONFIG_PATH}, such as `{{"gateCommand": "./run-tests"}}`, '
+            "or list commands under `verify` in the recipe."
+        )
+    commands = tuple(command for detection in found for command in detection.commands)
+    return Detection(commands, "detected " + "; ".join(detection.reason for detection in found))
+
+
+def _install(listing: Listing, commands: tuple[GateCommand, ...]) -> str:
+    script = _reach(listing, "\n".join(command.run for command in commands))
+    return " && ".join(step for language in LANGUAGES if (step := language.install(listing, script)))
+
+
+def _reach(listing: Listing, script: str) -> str:
+    """The commands, with the text of the repository's own scripts and the makefile that they call."""
+    paths = [
+        path for path in dict.fromkeys(_SCRIPT.findall(script)) if not path.startswith((".venv/", "node_modules/"))
+    ]
+    script = "\n".join([script, *(listing.text(path) for path in paths[:MAX_SCRIPTS])])
+    script = f"{script}\n{make.called_text(listing, script)}"
+    return re.sub(r"(?m)^[ \t]*#(?!!).*$", "", script)

@@ -1,0 +1,75 @@
+"""Checks the keys of a recipe or a configuration, and says how to mend a wrong one."""
+
+import difflib
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field, StringConstraints, TypeAdapter, ValidationError
+
+from singular_engine.errors import ConfigurationError
+from singular_engine.recipes.syntax import quoted, repeated
+
+
+def _folded(value: object) -> object:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _not_boolean(value: object) -> object:
+    return None if isinstance(value, bool) else value
+
+
+AnyCase = BeforeValidator(_folded)
+Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, pattern=r"^[^\x00]*$")]
+Positive = Annotated[float, Field(gt=0, le=1_000_000), BeforeValidator(_not_boolean)]
+
+
+@dataclass(frozen=True)
+class Key:
+    shape: Any  # a type that pydantic can validate
+    expected: str  # completes "It must be …"
+
+    def read(self, path: str, name: str, value: object) -> Any:
+        try:
+            return TypeAdapter(self.shape).validate_python(value)
+        except ValidationError:
+            raise self.refuse(path, name, value) from None
+
+    def refuse(self, path: str, name: str, value: object) -> ConfigurationError:
+        shown = "empty" if value is None else quoted(value)
+        return ConfigurationError(f"{path}: `{name}` is {shown}. It must be {self.expected}.")
+
+
+def match_keys(
+    path: str, data: Mapping[str, Any], known: Collection[str], within: str = ""
+) -> tuple[dict[str, Any], list[str]]:
+    """The values by the proper spelling of their keys, and a sentence about each key that is not known."""
+    spelling = {name.lower(): name for name in known}
+    values: dict[str, Any] = {}
+    unknown: list[str] = []
+    for written, value in data.items():
+        name = spelling.get(written.strip().lower())
+        if name is None:
+            unknown.append(written)
+        elif name in values:
+            raise repeated(path, within + name)
+        else:
+            values[name] = value
+    complaints = [
+        f"{path}: {quoted(within + written)} is not a known key. The nearest is `{within}{_nearest(written, spelling)}`."
+        for written in unknown[:10]
+    ]
+    if unknown[10:]:
+        complaints.append(f"{path}: {len(unknown) - 10} more keys are not known.")
+    return values, complaints
+
+
+def only_known_keys(path: str, data: Mapping[str, Any], known: Collection[str], within: str = "") -> dict[str, Any]:
+    values, complaints = match_keys(path, data, known, within)
+    if complaints:
+        raise ConfigurationError(f"{complaints[0]} Rename or remove it.")
+    return values
+
+
+def _nearest(written: str, spelling: Mapping[str, str]) -> str:
+    return spelling[difflib.get_close_matches(written[:100].lower(), spelling, n=1, cutoff=0)[0]]

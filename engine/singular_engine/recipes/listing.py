@@ -1,0 +1,41 @@
+"""Reads a repository sparingly: for the App, every call is an API request."""
+
+from singular_engine.errors import ConfigurationError
+from singular_engine.model.files import Files
+
+
+class Listing:
+    """A `Files` that asks nothing twice, and nothing about a path that its parent folder does not list."""
+
+    def __init__(self, files: Files) -> None:
+        self._files = files
+        self._names: dict[str, list[str]] = {}
+        self._contents: dict[str, bytes | None] = {}
+
+    def has(self, path: str) -> bool:
+        folder, _, name = path.rpartition("/")
+        return name in self.names(folder)
+
+    def names(self, folder: str) -> list[str]:
+        if folder not in self._names:
+            self._names[folder] = sorted(self._files.names(folder)) if not folder or self.has(folder) else []
+        return self._names[folder]
+
+    def read(self, path: str) -> bytes | None:
+        if path not in self._contents:
+            self._contents[path] = self._files.read(path) if self.has(path) else None
+        return self._contents[path]
+
+    def text(self, path: str) -> str:
+        """For files that are only searched for signs. Empty when there is no such file."""
+        return (self.read(path) or b"").decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
+
+    def require_spelling(self, path: str) -> None:
+        """Refuse `path` in other letter case. Ignoring it would be silent, and only the exact name is protected."""
+        folder, _, name = path.rpartition("/")
+        if folder:
+            self.require_spelling(folder)
+        if not self.has(path):
+            for other in self.names(folder):
+                if other.lower() == name.lower():
+                    raise ConfigurationError(f"{path.removesuffix(name)}{other}: rename this to {path}.")
