@@ -1,0 +1,136 @@
+"""Starts and steers runs.
+
+Each function only writes rows, in the caller's transaction, so that it commits together with whatever asked for
+it. The caller then wakes the host. A request that makes no sense raises `RefusedError` before it writes anything.
+"""
+
+import secrets
+import time
+
+from sqlmodel import Session, col, select, update
+
+from singular_engine.errors import RefusedError
+from singular_engine.model.events import (
+    Aborted,
+    Approved,
+    Delivered,
+    Event,
+    FollowedUp,
+    Made,
+    Retried,
+    Started,
+    Stopped,
+)
+from singular_engine.model.run import APPROVABLE, FIRST_TASK, CiFailure, Reason, Repo, RunSpec, Status
+from singular_engine.policy.budget import DAY
+from singular_engine.store import ledger, runs
+from singular_engine.store.tables import RunRow, TaskRow
+
+FLAKES_REMEMBERED = 30 * DAY
+
+
+def new_run_id() -> str:
+    return secrets.token_hex(5)
+
+
+def start(session: Session, run_id: str, spec: RunSpec, by: str) -> None:
+    recent = col(RunRow.flaked_at) > time.time() - FLAKES_REMEMBERED
+    flaky = session.exec(select(RunRow.id).where(RunRow.repo_key == spec.repo.key, recent).limit(1)).first()
+    run = _create(session, run_id, spec.policy.recipe.kind, spec.repo, spec.title)
+    run.spec = spec.model_dump(mode="json")
+    session.add(TaskRow(run_id=run_id, id=FIRST_TASK))
+    _record(session, run_id, Started(by=by, flaky_gate=flaky is not None))
+
+
+def decline(session: Session, run_id: str, kind: str, repo: Repo, title: str, by: str, stop: Stopped) -> None:
+    """Records a run that cannot start, such as one with a bad recipe."""
+    run = _create(session, run_id, kind, repo, title)
+    ledger.append(session, run, Started(by=by))
+    ledger.append(session, run, stop)
+
+
+def retry(session: Session, run_id: str, by: str, guidance: str = "", head: str | None = None) -> None:
+    """Goes on from the kept work. `head` is where the published branch now is, should someone have moved it."""
+    run = runs.load(session, run_id)
+    guidance = guidance.strip()
+    if run.status.active:
+        raise RefusedError(f"Run {run_id} is still {run.status}. Wait for it to stop, or abort it first.")
+    if run.spec is None or run.reason is Reason.INVALID_CONFIGURATION:
+        raise RefusedError(f"Run {run_id} keeps the configuration that it started with. Start a new run instead.")
+
+    pushed = run.pushed
+    on_branch = (
+        pushed is not None and run.history.candidate is not None and pushed.commit == run.history.need(Made).commit
+    )
+    if run.finalization_error and not guidance:
+        _record(session, run_id, Retried(by=by, republish=True))
+    elif pushed and on_branch and guidance:
+        follow = FollowedUp(by=by, head=head or pushed.commit, request=guidance, fresh_allowance=True)
+        _record(session, run_id, follow)
+    elif run.status is Status.SUCCEEDED and not guidance:
+        raise RefusedError(f"Run {run_id} is already published. To take it further, retry it with guidance.")
+    else:
+        _record(session, run_id, Retried(by=by, guidance=guidance))
+
+
+def follow_up(session: Session, run_id: str, by: str, head: str, request: str, ci: CiFailure | None = None) -> None:
+    """More work on a published branch, within the budget that is left."""
+    run = runs.load(session, run_id)
+    if run.status is not Status.SUCCEEDED or run.pushed is None:
+        raise RefusedError(f"Run {run_id} is {run.status}, and only a published run can be followed up.")
+    _record(session, run_id, FollowedUp(by=by, head=head, request=request, ci=ci))
+
+
+def approve(session: Session, run_id: str, by: str) -> None:
+    """Answers the question that the run waits on, for the tree that it waits with and no other."""
+    run = runs.load(session, run_id)
+    if run.status is not Status.AWAITING_HUMAN or run.reason is None or run.reason not in APPROVABLE:
+        state = f"{run.status} ({run.reason})" if run.reason else run.status
+        answers = ", ".join(sorted(APPROVABLE))
+        raise RefusedError(f"Run {run_id} is {state}, so there is nothing to approve. Approval answers {answers}.")
+    _record(session, run_id, Approved(by=by, tree=run.history.need(Made).tree, reason=run.reason))
+
+
+def abort(session: Session, run_id: str, by: str, message: str = "", reason: Reason | None = None) -> None:
+    """The run becomes `aborted` once its processes have stopped."""
+    run = runs.load(session, run_id)
+    if run.status.finished:
+        raise RefusedError(f"Run {run_id} has already ended ({run.status}).")
+    message = message or f"Aborted by {by}. Retry the run to go on from its kept work."
+    _record(session, run_id, Aborted(by=by, message=message, reason=reason))
+
+
+def deliver(session: Session, run_id: str, pr_url: str | None = None, error: str | None = None) -> None:
+    """Says how what follows the push went. Does nothing if the run no longer waits for that."""
+    if runs.load(session, run_id).awaits_delivery:
+        _record(session, run_id, Delivered(pr_url=pr_url, error=error))
+
+
+def rename(session: Session, repo: Repo) -> None:
+    session.exec(update(RunRow).where(col(RunRow.repo_key) == repo.key).values(repo=repo.name))
+
+
+def _create(session: Session, run_id: str, kind: str, repo: Repo, title: str) -> RunRow:
+    now = time.time()
+    run = RunRow(
+        id=run_id,
+        kind=kind,
+        repo=repo.name,
+        repo_key=repo.key,
+        title=title,
+        status=Status.QUEUED,
+        message="Starting.",
+        created_at=now,
+        updated_at=now,
+    )
+    session.add(run)
+    session.flush()
+    return run
+
+
+def _record(session: Session, run_id: str, event: Event) -> None:
+    run = runs.row(session, run_id)
+    if not Status(run.status).active:
+        run.status, run.reason, run.message = Status.QUEUED, None, "Resuming."
+    at = ledger.append(session, run, event).at
+    session.exec(update(TaskRow).where(col(TaskRow.run_id) == run_id).values(wake_at=at))

@@ -1,0 +1,198 @@
+"""The entries of a run's ledger. The policy decides from these alone, so they are a stored format."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from singular_engine.model.agent import Agent, Conversation, Fault, Remedy, Review, Ruling
+from singular_engine.model.base import Frozen
+from singular_engine.model.change import FileChange
+from singular_engine.model.gate import Erosion, Gate, GateOutcome, Reading
+from singular_engine.model.orders import Purpose
+from singular_engine.model.run import CiFailure, Reason, Status
+from singular_engine.model.setback import Setback
+
+
+class Entry(Frozen):
+    v: Literal[1] = 1
+    seq: int = 0  # the ledger sets `seq` and `at`
+    at: float = 0
+    attempt: str | None = None
+    seconds: float = 0
+    cost_usd: float = 0
+    cost_estimated: bool = False
+
+
+# What people asked for.
+
+
+class Started(Entry):
+    kind: Literal["start"] = "start"
+    by: str
+    flaky_gate: bool = False  # a recent run on this repository saw its gate flake
+
+
+class Retried(Entry):
+    kind: Literal["retry"] = "retry"
+    by: str
+    guidance: str = ""
+    republish: bool = False  # the proof stands, and only the publishing is repeated
+
+
+class FollowedUp(Entry):
+    """More work on a branch that is already published."""
+
+    kind: Literal["follow-up"] = "follow-up"
+    by: str
+    head: str  # the branch as it is now
+    request: str = ""
+    ci: CiFailure | None = None
+    fresh_allowance: bool = False
+
+
+class Approved(Entry):
+    kind: Literal["approve"] = "approve"
+    by: str
+    tree: str
+    reason: Reason
+
+
+class Aborted(Entry):
+    kind: Literal["abort"] = "abort"
+    by: str
+    message: str
+    reason: Reason | None = None
+
+
+# What attempts found.
+
+
+class Prepared(Entry):
+    kind: Literal["prepare"] = "prepare"
+    gate: Gate
+    maker: Agent
+    checker: Agent | None
+    commit: str
+    tree: str
+    fork_point: str | None = None  # where a pull request left its base
+    sandboxed: bool
+
+
+class Blocked(Entry):
+    """An obstacle that no model can remove."""
+
+    kind: Literal["obstacle"] = "obstacle"
+    reason: Reason
+    message: str
+
+
+class Made(Entry):
+    """A maker's turn, and the host's snapshot of what it left."""
+
+    kind: Literal["make"] = "make"
+    commit: str
+    tree: str
+    changes: tuple[FileChange, ...]
+    summary: str = ""
+    conversation: Conversation | None = None
+    protected: tuple[str, ...] = ()  # changed paths that no agent may change
+    secrets: tuple[str, ...] = ()
+    reverted_bumps: tuple[str, ...] = ()
+    edited_tests: tuple[str, ...] = ()
+    touches_tests: bool = False
+    adds_tests: bool = False
+    left_out: tuple[str, ...] = ()  # nested repositories, which a commit cannot hold
+
+
+class Gated(Entry):
+    kind: Literal["gate"] = "gate"
+    purpose: Purpose
+    tree: str  # the tree that this is evidence about, even where the gate ran on a mix of two
+    reading: Reading
+    vouched: bool = True
+    erosion: Erosion = Erosion()
+    matches_ci: bool | None = None
+    missing: tuple[str, ...] = ()  # submodules and LFS files that the checkout lacked
+
+    @property
+    def conclusive(self) -> bool:
+        return self.reading.outcome is not GateOutcome.INCONCLUSIVE
+
+
+class Checked(Entry):
+    kind: Literal["check"] = "check"
+    tree: str
+    checker: Agent
+    review: Review
+
+
+class Ruled(Entry):
+    kind: Literal["decide"] = "decide"
+    ruling: Ruling | None  # None for an answer that was not valid
+
+
+class Pushed(Entry):
+    kind: Literal["publish"] = "publish"
+    commit: str
+    tree: str
+    error: str | None = None
+
+
+class Interrupted(Entry):
+    """An attempt that says nothing about the work. It uses no turn, but what it cost is charged."""
+
+    kind: Literal["fault"] = "fault"
+    step: str
+    fault: Fault
+    message: str
+    retry_after: float | None = None
+    conversation: Conversation | None = None
+
+
+class Delivered(Entry):
+    """The run's owner has finished what follows the push."""
+
+    kind: Literal["deliver"] = "deliver"
+    pr_url: str | None = None
+    error: str | None = None
+
+
+# What the policy concluded.
+
+
+class Decided(Entry):
+    kind: Literal["decision"] = "decision"
+    remedy: Remedy
+    why: str
+    tree: str | None = None
+    setback: Setback | None = None  # None for a decision about a fault
+
+
+class Stopped(Entry):
+    kind: Literal["stop"] = "stop"
+    status: Status
+    reason: Reason | None = None
+    message: str
+    setback: Setback | None = None
+    finalization_error: str | None = None
+
+
+Event = Annotated[
+    Started
+    | Retried
+    | FollowedUp
+    | Approved
+    | Aborted
+    | Prepared
+    | Blocked
+    | Made
+    | Gated
+    | Checked
+    | Ruled
+    | Pushed
+    | Interrupted
+    | Delivered
+    | Decided
+    | Stopped,
+    Field(discriminator="kind"),
+]

@@ -1,0 +1,51 @@
+"""What an attempt is asked to do. Everything else that it needs is in the run's spec and ledger."""
+
+from enum import StrEnum
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from singular_engine.model.base import Frozen
+from singular_engine.model.setback import Setback
+
+
+class Purpose(StrEnum):
+    """Why the gate runs, which decides the tree that it runs on."""
+
+    BEFORE = "before"  # the untouched head
+    BASE = "base"  # the commit that a pull request branched from
+    CHANGE = "change"  # the maker's tree
+    ORIGINAL_TESTS = "original-tests"  # the new code with the old tests
+    RED_PROOF = "red-proof"  # the old code with the new tests
+    REPLAY = "replay"  # the receipt's tree, for `singular verify`
+
+
+class Prepare(Frozen):
+    step: Literal["prepare"] = "prepare"
+
+
+class RunGate(Frozen):
+    step: Literal["gate"] = "gate"
+    purpose: Purpose
+    vouched: bool = True  # the environment is taken to be sound, so a hang or a failed install is the code's fault
+
+
+class Make(Frozen):
+    step: Literal["make"] = "make"
+    setback: Setback | None = None
+
+
+class Check(Frozen):
+    step: Literal["check"] = "check"
+
+
+class Decide(Frozen):
+    step: Literal["decide"] = "decide"
+    setback: Setback
+
+
+class Publish(Frozen):
+    step: Literal["publish"] = "publish"
+
+
+Order = Annotated[Prepare | RunGate | Make | Check | Decide | Publish, Field(discriminator="step")]

@@ -1,0 +1,48 @@
+"""The ledger's summary for one tree: what was proved, and what was not."""
+
+from singular_engine.model.agent import Agent, Review
+from singular_engine.model.base import Frozen
+from singular_engine.model.gate import CommandResult, Counts, Gate, GateOutcome
+from singular_engine.model.run import Reason
+
+
+class GateSummary(Frozen):
+    outcome: GateOutcome
+    runs: int
+    commands: tuple[CommandResult, ...]
+    counts: Counts | None
+    failing: tuple[str, ...]
+    acknowledged: tuple[str, ...]
+    coverage: float | None
+
+
+class Approval(Frozen):
+    by: str
+    reason: Reason
+
+
+class Receipt(Frozen):
+    verified: bool  # every proof that the recipe asks for holds for this tree
+    tree_sha: str
+    head_sha: str
+    start_sha: str
+    policy_commit: str | None
+    recipe: str
+    gate: Gate
+    before: GateSummary | None
+    after: GateSummary | None
+    original_tests: GateSummary | None
+    new_tests_fail_on_old_code: bool | None  # None when the change adds none, or it could not be told
+    changed_files: tuple[str, ...]
+    test_edits: tuple[str, ...]
+    tests_lost: tuple[str, ...]
+    maker: Agent
+    checker: Agent | None
+    review: Review | None
+    approvals: tuple[Approval, ...]
+    turns: int
+    cost_usd: float
+    cost_estimated: bool
+    sandboxed: bool
+    warnings: tuple[str, ...]  # must be shown prominently
+    not_verified: tuple[str, ...]

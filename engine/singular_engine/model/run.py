@@ -1,0 +1,121 @@
+"""A run: what was asked for, frozen at its start, and the states that it passes through."""
+
+from enum import StrEnum
+from typing import Literal, Self
+
+from pydantic import model_validator
+
+from singular_engine.model.base import Frozen
+from singular_engine.model.config import Policy
+from singular_engine.model.gate import GateCommand
+
+FIRST_TASK = "TASK-0001"
+
+
+class Status(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    VERIFYING = "verifying"
+    CHECKING = "checking"
+    AWAITING_HUMAN = "awaiting_human"
+    SUCCEEDED = "succeeded"
+    SKIPPED = "skipped"
+    FAILED = "failed"
+    ABORTED = "aborted"
+
+    @property
+    def active(self) -> bool:
+        """The run moves on by itself."""
+        return self in (Status.QUEUED, Status.RUNNING, Status.VERIFYING, Status.CHECKING)
+
+    @property
+    def finished(self) -> bool:
+        return not self.active and self is not Status.AWAITING_HUMAN
+
+
+class Reason(StrEnum):
+    CAPACITY = "capacity"
+    PROVIDER_LIMIT = "provider-limit"
+    DAILY_CAP = "daily-cap"
+    BACKOFF = "backoff"
+
+    READONLY_VIOLATION = "readonly-violation"
+    TESTS_CHANGED = "tests-changed"
+    CHECKER_ESCALATED = "checker-escalated"
+    NO_VERDICT = "no-verdict"
+    NO_PROGRESS = "no-progress"
+    SECRET_FOUND = "secret-found"
+    INFRASTRUCTURE = "inconclusive-infrastructure"
+    NOT_DELIVERABLE = "not-deliverable"
+
+    NOT_REPRODUCIBLE = "not-reproducible"
+    FLAKY = "flaky"
+    INHERITED = "inherited"
+    FORK = "fork"
+    SUPERSEDED = "superseded"
+
+    TURN_BUDGET = "turn-budget"
+    COST_BUDGET = "cost-budget"
+    TIME_BUDGET = "time-budget"
+    INVALID_CONFIGURATION = "invalid-configuration"
+
+
+APPROVABLE = frozenset({Reason.TESTS_CHANGED, Reason.CHECKER_ESCALATED, Reason.NO_VERDICT})
+
+
+class Repo(Frozen):
+    key: str  # never changes, even when the repository is renamed
+    name: str  # `owner/name`, or an absolute path
+
+
+class Author(Frozen):
+    name: str = "Singular"
+    email: str = "singular@localhost"
+
+
+class CiFailure(Frozen):
+    """What a remote CI system reported."""
+
+    jobs: tuple[str, ...]
+    excerpt: str = ""  # of the logs and annotations; empty when there were none
+    commands: tuple[GateCommand, ...] = ()  # the failed steps, to join the gate
+    uncovered: tuple[str, ...] = ()  # a sentence for each failed job that those commands do not reproduce
+
+
+class Scope(Frozen):
+    """The files that a task may change. A path stands for everything beneath it; no `owned` means everything."""
+
+    owned: tuple[str, ...] = ()
+    forbidden: tuple[str, ...] = ()
+
+
+class Destination(Frozen):
+    """Where a verified commit goes."""
+
+    branch: str
+    expected: str | None = None  # the commit that the branch must still be at; None when it must not exist
+    default_branch: str | None = None
+    on_host: bool = False  # the branch is made in the host's mirror, and nothing is pushed
+    handover: bool = False  # the run's owner has more to do after the push, and says when that has settled
+
+    @model_validator(mode="after")
+    def _spares_the_default_branch(self) -> Self:
+        if self.branch == self.default_branch:
+            raise ValueError("Singular never pushes to the default branch")
+        return self
+
+
+class RunSpec(Frozen):
+    v: Literal[1] = 1
+    repo: Repo
+    policy: Policy
+    policy_commit: str | None = None  # None when the policy was read from a working tree
+    title: str
+    request: str = ""  # an issue's text or `--goal`: data, never instructions to the host
+    ci: CiFailure | None = None
+    head: str  # the commit that the work starts from
+    base: str | None = None  # for a pull request: the tip of the branch that it would merge into
+    trusted_head: bool = False  # `head` is on the default branch, so its install may fill the package cache
+    scope: Scope = Scope()
+    destination: Destination
+    author: Author = Author()

@@ -1,0 +1,82 @@
+"""The task loop, as one pure function.
+
+    prepare -> triage -> make -> scope -> gate -> guard -> check -> publish
+                          ^        |       |        |        |
+                          +------------- decider ------------+--> awaiting_human | failed
+
+Nothing records which stage a task is in. Each stage reads the ledger and either asks for what it lacks or lets
+the task pass, so publishing is reached only when every earlier stage holds for the tree at hand.
+"""
+
+from singular_engine.model.events import (
+    Aborted,
+    Blocked,
+    Delivered,
+    Made,
+    Prepared,
+    Pushed,
+    Retried,
+    Stopped,
+)
+from singular_engine.model.orders import Make, Prepare, Publish
+from singular_engine.model.run import Reason, Status
+from singular_engine.model.setback import Setback
+from singular_engine.policy.budget import admit
+from singular_engine.policy.decider import respond
+from singular_engine.policy.facts import Action, Cancel, Facts, Start, Wait
+from singular_engine.policy.proof import shortfall
+from singular_engine.policy.recovery import recover, unpublished
+from singular_engine.policy.triage import triage
+
+
+def advance(facts: Facts) -> Action | None:
+    """The task's next action, or None when there is nothing to do until something happens."""
+    current = facts.history.since(lambda event: isinstance(event, Stopped))
+    aborted = current.last(Aborted)
+    if facts.in_flight:
+        return Cancel() if aborted else None
+    if isinstance(current.events[-1], Stopped):
+        return None
+    if aborted:
+        return Stopped(status=Status.ABORTED, reason=aborted.reason, message=aborted.message)
+
+    action = recover(facts) or _prepare(facts) or triage(facts) or _make(facts) or _prove(facts) or _publish(facts)
+    return admit(action, facts) if isinstance(action, Start) else action
+
+
+def _prepare(facts: Facts) -> Action | None:
+    stint = facts.history.stint
+    if blocked := stint.last(Blocked):
+        status = Status.FAILED if blocked.reason is Reason.INVALID_CONFIGURATION else Status.AWAITING_HUMAN
+        return Stopped(status=status, reason=blocked.reason, message=blocked.message)
+    return None if stint.last(Prepared) else Start(Prepare())
+
+
+def _make(facts: Facts) -> Action | None:
+    """The first turn of a round, or the turn that a person's guidance asks for. The decider orders the others."""
+    stint = facts.history.stint
+    retried = stint.last(Retried)
+    guided = retried is not None and retried.guidance != "" and stint.last(Made) is None
+    return Start(Make()) if guided or facts.history.candidate is None else None
+
+
+def _prove(facts: Facts) -> Action | None:
+    lacking = shortfall(facts)
+    return respond(lacking, facts) if isinstance(lacking, Setback) else lacking
+
+
+def _publish(facts: Facts) -> Action:
+    destination = facts.spec.destination
+    tries = facts.history.stint.since(lambda event: isinstance(event, Retried))
+    pushed = tries.last(Pushed)
+    if pushed is None:
+        return Start(Publish())
+    if pushed.error:
+        return unpublished(pushed.error)
+    delivered = tries.last(Delivered)
+    if destination.handover and delivered is None:
+        return Wait(None, "Verified. Publishing the result.")
+    if delivered and delivered.error:
+        return unpublished(delivered.error)
+    where = "kept on the host" if destination.on_host else "published"
+    return Stopped(status=Status.SUCCEEDED, message=f"The change is verified and {where}.")

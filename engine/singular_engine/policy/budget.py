@@ -1,0 +1,71 @@
+"""Limits are checked before spending. Gates and publishing cost nothing, so paid-for work is never cut off there."""
+
+import math
+
+from singular_engine.model.events import Decided, Stopped
+from singular_engine.model.orders import Check, Decide, Make
+from singular_engine.model.run import Reason, Status
+from singular_engine.policy.facts import Action, Facts, Start, Wait
+
+DAY = 86_400
+RETRY = "Retry the run to go on from its kept work with a fresh allowance."
+
+
+def turns_left(facts: Facts) -> int:
+    return facts.recipe.max_turns - facts.history.allowance.turns
+
+
+def seconds_left(facts: Facts) -> float:
+    return (facts.recipe.max_minutes or math.inf) * 60 - facts.history.allowance.seconds
+
+
+def dollars_left(facts: Facts) -> float:
+    return min(_recipe_dollars(facts), _ceiling_dollars(facts), facts.limits.left_today_usd)
+
+
+def admit(start: Start, facts: Facts) -> Action:
+    """`start` itself, or what must happen instead."""
+    if isinstance(start.order, Make | Check | Decide):
+        if isinstance(start.order, Make) and turns_left(facts) <= 0:
+            return out_of_turns(facts)
+        if stopped := _spent(facts):
+            return stopped
+        if facts.limits.left_today_usd <= 0:
+            message = "Today's spending cap is reached. The run goes on after midnight UTC."
+            return Wait(Reason.DAILY_CAP, message, until=(facts.now // DAY + 1) * DAY)
+    return start if facts.limits.slot_free else Wait(Reason.CAPACITY, "Waiting for a free slot on the host.")
+
+
+def out_of_turns(facts: Facts) -> Stopped:
+    turns = facts.recipe.max_turns
+    used = "The one allowed turn is" if turns == 1 else f"All {turns} turns are"
+    return _failed(Reason.TURN_BUDGET, f"{used} used. {RETRY}", facts)
+
+
+def _spent(facts: Facts) -> Stopped | None:
+    recipe, history = facts.recipe, facts.history
+    if _ceiling_dollars(facts) <= 0:
+        message = (
+            f"The run has cost ${history.cost_usd:.2f}, and the operator's ceiling for one run is "
+            f"${facts.limits.run_usd:.2f}. To go on, the operator must raise SINGULAR_MAX_RUN_USD before a retry."
+        )
+        return _failed(Reason.COST_BUDGET, message, facts)
+    if _recipe_dollars(facts) <= 0:
+        message = f"${history.allowance.cost_usd:.2f} is spent, of a budget of ${recipe.max_cost_usd:.2f}. {RETRY}"
+        return _failed(Reason.COST_BUDGET, message, facts)
+    if seconds_left(facts) <= 0:
+        return _failed(Reason.TIME_BUDGET, f"The budget of {recipe.max_minutes:g} minutes is used. {RETRY}", facts)
+    return None
+
+
+def _failed(reason: Reason, message: str, facts: Facts) -> Stopped:
+    decided = facts.history.turn.last(Decided)
+    return Stopped(status=Status.FAILED, reason=reason, message=message, setback=decided.setback if decided else None)
+
+
+def _recipe_dollars(facts: Facts) -> float:
+    return facts.recipe.max_cost_usd - facts.history.allowance.cost_usd
+
+
+def _ceiling_dollars(facts: Facts) -> float:
+    return facts.limits.run_usd - facts.history.cost_usd

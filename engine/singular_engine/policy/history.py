@@ -1,0 +1,87 @@
+"""A ledger, and the stretches of it that decisions look at."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeVar
+
+from singular_engine.model.events import Entry, Event, FollowedUp, Gated, Made, Retried
+from singular_engine.model.orders import Purpose
+
+E = TypeVar("E", bound=Entry)
+
+
+@dataclass(frozen=True)
+class History:
+    events: tuple[Event, ...]
+
+    def __iter__(self) -> Iterator[Event]:
+        return iter(self.events)
+
+    def all(self, kind: type[E]) -> list[E]:
+        return [event for event in self.events if isinstance(event, kind)]
+
+    def last(self, kind: type[E]) -> E | None:
+        return next((event for event in reversed(self.events) if isinstance(event, kind)), None)
+
+    def need(self, kind: type[E]) -> E:
+        """The last entry of a kind that the policy guarantees to be there."""
+        if event := self.last(kind):
+            return event
+        raise LookupError(f"The ledger has no {kind.__name__} entry.")
+
+    def since(self, opens: Callable[[Event], bool]) -> "History":
+        """From the last entry that `opens` accepts, or everything when it accepts none."""
+        start = max((index for index, event in enumerate(self.events) if opens(event)), default=0)
+        return History(self.events[start:])
+
+    @cached_property
+    def round(self) -> "History":
+        """The work on one starting commit. A follow-up starts another round from the published branch."""
+        return self.since(lambda event: isinstance(event, FollowedUp))
+
+    @cached_property
+    def stint(self) -> "History":
+        """The part of the round since it was last retried. Older gate results are not relied on."""
+        return self.round.since(lambda event: isinstance(event, Retried) and not event.republish)
+
+    @cached_property
+    def turn(self) -> "History":
+        """The part of the stint from the maker's last turn on."""
+        return self.stint.since(lambda event: isinstance(event, Made))
+
+    @cached_property
+    def allowance(self) -> "History":
+        """What counts against the recipe's budgets."""
+        return self.since(
+            lambda event: (
+                (isinstance(event, Retried) and not event.republish)
+                or (isinstance(event, FollowedUp) and event.fresh_allowance)
+            )
+        )
+
+    @property
+    def candidate(self) -> Made | None:
+        """The maker's latest work in this round."""
+        return self.round.last(Made)
+
+    def gates(self, purpose: Purpose, tree: str | None = None) -> list[Gated]:
+        """The conclusive gate runs of this purpose."""
+        return [
+            gated
+            for gated in self.all(Gated)
+            if gated.purpose is purpose and tree in (None, gated.tree) and gated.conclusive
+        ]
+
+    @property
+    def turns(self) -> int:
+        return len(self.all(Made))
+
+    @property
+    def cost_usd(self) -> float:
+        return round(sum(event.cost_usd for event in self.events), 6)
+
+    @property
+    def seconds(self) -> float:
+        """Time spent working. Waiting for a slot, a provider or a person is free."""
+        return sum(event.seconds for event in self.events)

@@ -1,0 +1,176 @@
+"""What must hold for a tree before it is published. The cheap proofs come first, and the paid one last."""
+
+from collections.abc import Callable
+
+from singular_engine.model.agent import Remedy, Verdict
+from singular_engine.model.events import Approved, Checked, Decided, Made, Prepared
+from singular_engine.model.gate import Reading
+from singular_engine.model.orders import Check, Purpose, RunGate
+from singular_engine.model.run import Reason
+from singular_engine.model.setback import Setback, SetbackKind
+from singular_engine.policy.facts import Facts, Start
+from singular_engine.policy.scope import strays
+from singular_engine.policy.triage import passes_needed, targets
+
+Shortfall = Start | Setback
+"""Evidence that has still to be gathered, or evidence against the tree."""
+
+
+def shortfall(facts: Facts) -> Shortfall | None:
+    """The first proof that the maker's latest tree lacks, or None when it has them all."""
+    made = facts.history.round.need(Made)
+    return next(filter(None, (proof(facts, made) for proof in _PROOFS)), None)
+
+
+def fails_on_old_code(facts: Facts, made: Made) -> bool | None:
+    """Whether the tests that a change adds fail without it. None when that cannot be told."""
+    runs = facts.history.stint.gates(Purpose.RED_PROOF, made.tree)
+    if not runs:
+        return None
+    before, with_new_tests = _before(facts), runs[-1].reading
+    already = {failure.signature for failure in before.failures + before.known}
+    if not any(failure.signature not in already for failure in with_new_tests.failures):
+        return False
+    # With no report, a gate that was red already says nothing about any one test.
+    return True if with_new_tests.itemised or not already else None
+
+
+def _before(facts: Facts) -> Reading:
+    return facts.history.stint.gates(Purpose.BEFORE)[0].reading
+
+
+def _approved(facts: Facts, made: Made, reason: Reason) -> bool:
+    return any(each.tree == made.tree and each.reason is reason for each in facts.history.round.all(Approved))
+
+
+def _within_bounds(facts: Facts, made: Made) -> Shortfall | None:
+    if made.secrets:
+        message = "The change holds what looks like a secret, so it was neither reviewed nor pushed."
+        return Setback(kind=SetbackKind.SECRET, message=message, items=made.secrets)
+    if made.protected:
+        message = "The change touches files that are read-only."
+        return Setback(kind=SetbackKind.READONLY, message=message, items=made.protected)
+    granted = [
+        path
+        for decided in facts.history.all(Decided)
+        if decided.remedy is Remedy.AMEND_SCOPE and decided.setback
+        for path in decided.setback.items
+    ]
+    if outside := strays((change.path for change in made.changes), facts.spec.scope, granted):
+        return Setback(kind=SetbackKind.SCOPE, message="The change goes outside the task's files.", items=outside)
+    return None
+
+
+def _changes_something(facts: Facts, made: Made) -> Shortfall | None:
+    if not made.changes:
+        return Setback(kind=SetbackKind.NO_CHANGES, message="The turn changed no file that would be committed.")
+    if made.reverted_bumps:
+        message = "The change undoes the dependency upgrade that it was meant to make work."
+        return Setback(kind=SetbackKind.BUMP_REVERTED, message=message, items=made.reverted_bumps)
+    return None
+
+
+def _gate_passes(facts: Facts, made: Made) -> Shortfall | None:
+    runs = facts.history.stint.gates(Purpose.CHANGE, made.tree)
+    must_fix = {failure.signature for failure in targets(facts)}
+    for reading in (run.reading for run in runs):
+        failures = reading.failures + tuple(known for known in reading.known if known.signature in must_fix)
+        if failures or not reading.outcome.green:
+            message = "The gate fails on the change."
+            return Setback(kind=SetbackKind.RED_GATE, message=message, failures=failures, detail=reading.excerpt)
+    return Start(RunGate(purpose=Purpose.CHANGE)) if len(runs) < passes_needed(facts.history) else None
+
+
+def _original_tests_pass(facts: Facts, made: Made) -> Shortfall | None:
+    if _approved(facts, made, Reason.TESTS_CHANGED):
+        return None
+    stint = facts.history.stint
+    reviewed = facts.recipe.test_changes == "review"
+    must_fix = {failure.signature for failure in targets(facts)}
+
+    erosion = stint.gates(Purpose.CHANGE, made.tree)[-1].erosion
+    if lost := tuple(test for test in erosion.lost if reviewed or test in must_fix):
+        message = "The gate is green, but tests that ran before are now gone or skipped."
+        return Setback(kind=SetbackKind.TESTS_CHANGED, message=message, items=lost)
+    if not (reviewed and made.touches_tests):
+        return None
+
+    runs = stint.gates(Purpose.ORIGINAL_TESTS, made.tree)
+    if not runs:
+        return Start(RunGate(purpose=Purpose.ORIGINAL_TESTS))
+    reading = runs[-1].reading
+    failures = reading.failures + tuple(known for known in reading.known if known.signature in must_fix)
+    if failures or not reading.outcome.green or runs[-1].erosion.lost:
+        return Setback(
+            kind=SetbackKind.TESTS_CHANGED,
+            message="The gate is green only with the change's own edits to the tests or their configuration.",
+            items=made.edited_tests + runs[-1].erosion.lost,
+            failures=failures,
+            detail=reading.excerpt,
+        )
+    return None
+
+
+def _new_tests_bite(facts: Facts, made: Made) -> Shortfall | None:
+    if made.adds_tests and not facts.history.stint.gates(Purpose.RED_PROOF, made.tree):
+        return Start(RunGate(purpose=Purpose.RED_PROOF))
+    if not (facts.recipe.require_new_test and facts.first_round):
+        return None
+    if not made.adds_tests:
+        message = "The change must add a test that fails on the old code, and it adds none."
+        return Setback(kind=SetbackKind.NO_FAILING_TEST, message=message)
+    if fails_on_old_code(facts, made) is False:
+        message = "The new tests pass on the old code too, so they do not show the bug."
+        return Setback(kind=SetbackKind.NO_FAILING_TEST, message=message)
+    return None
+
+
+def _coverage_grows(facts: Facts, made: Made) -> Shortfall | None:
+    if not (facts.recipe.require_coverage_gain and facts.first_round):
+        return None
+    before, after = _before(facts), facts.history.stint.gates(Purpose.CHANGE, made.tree)[-1].reading
+    if before.coverage is None:
+        more_tests = after.counts.passed > before.counts.passed if after.counts and before.counts else made.adds_tests
+        message = "The project reports no coverage, and the change adds no test that runs."
+        return None if more_tests else Setback(kind=SetbackKind.NO_COVERAGE_GAIN, message=message)
+    if after.coverage is not None and after.coverage > before.coverage:
+        return None
+    now = "is no longer reported" if after.coverage is None else f"is {after.coverage:.2f}% now"
+    message = f"Coverage did not grow: it was {before.coverage:.2f}% and {now}."
+    return Setback(kind=SetbackKind.NO_COVERAGE_GAIN, message=message)
+
+
+def _checker_approves(facts: Facts, made: Made) -> Shortfall | None:
+    history = facts.history
+    if history.need(Prepared).checker is None:
+        return None
+    if _approved(facts, made, Reason.CHECKER_ESCALATED) or _approved(facts, made, Reason.NO_VERDICT):
+        return None
+    # A verdict was paid for, so it outlives a retry. The lack of one does not.
+    reviews = [
+        checked.review
+        for checked in history.round.all(Checked)
+        if checked.tree == made.tree and (checked.review.verdict or checked in history.stint)
+    ]
+    if not reviews:
+        return Start(Check())
+    review = reviews[-1]
+    if review.verdict is Verdict.APPROVE:
+        return None
+    kind, message = {
+        Verdict.REQUEST_CHANGES: (SetbackKind.CHANGES_REQUESTED, "The checker asked for changes."),
+        Verdict.ESCALATE: (SetbackKind.ESCALATED, "The checker wants a person to look at the change."),
+        None: (SetbackKind.NO_VERDICT, "The checker gave no verdict, which is not an approval."),
+    }[review.verdict]
+    return Setback(kind=kind, message=message, items=review.required_fixes + review.findings, detail=review.rationale)
+
+
+_PROOFS: tuple[Callable[[Facts, Made], Shortfall | None], ...] = (
+    _within_bounds,
+    _changes_something,
+    _gate_passes,
+    _original_tests_pass,
+    _new_tests_bite,
+    _coverage_grows,
+    _checker_approves,
+)

@@ -1,0 +1,115 @@
+"""Sums a ledger up for the maker's latest tree."""
+
+from collections.abc import Iterator
+
+from singular_engine.model.events import Approved, Checked, FollowedUp, Gated, Made, Prepared, Pushed, Retried
+from singular_engine.model.orders import Purpose
+from singular_engine.model.receipt import Approval, GateSummary, Receipt
+from singular_engine.model.run import Reason, RunSpec
+from singular_engine.policy.facts import Facts
+from singular_engine.policy.history import History
+from singular_engine.policy.proof import fails_on_old_code, shortfall
+
+_APPROVALS = {
+    Reason.TESTS_CHANGED: "The original tests do not pass on this change. {by} approved its edits to the tests.",
+    Reason.CHECKER_ESCALATED: "The checker did not approve, and asked for a person. {by} approved the change.",
+    Reason.NO_VERDICT: "The checker gave no verdict. {by} approved the change.",
+}
+
+
+def receipt(spec: RunSpec, history: History) -> Receipt | None:
+    """None until a maker has had a turn."""
+    made = history.last(Made)
+    if made is None:
+        return None
+    facts = Facts(spec, _evidence(history, made))
+    stint, prepared = facts.history.stint, facts.history.need(Prepared)
+    after = stint.gates(Purpose.CHANGE, made.tree)
+    approvals = [each for each in facts.history.round.all(Approved) if each.tree == made.tree]
+    reviews = [each for each in facts.history.round.all(Checked) if each.tree == made.tree]
+    # Earlier rounds are part of the same branch, so what they changed is part of what a reader must know.
+    published = {pushed.tree for pushed in facts.history.all(Pushed) if not pushed.error}
+    rounds = [each for each in facts.history.all(Made) if each.tree in published or each is made]
+    waivers = [each for each in facts.history.all(Approved) if each.tree in published or each.tree == made.tree]
+    return Receipt(
+        verified=shortfall(facts) is None,
+        tree_sha=made.tree,
+        head_sha=made.commit,
+        start_sha=prepared.commit,
+        policy_commit=spec.policy_commit,
+        recipe=spec.policy.recipe.source,
+        gate=prepared.gate,
+        before=_summary(stint.gates(Purpose.BEFORE)),
+        after=_summary(after),
+        original_tests=_summary(stint.gates(Purpose.ORIGINAL_TESTS, made.tree)),
+        new_tests_fail_on_old_code=fails_on_old_code(facts, made),
+        changed_files=tuple(sorted({change.path for each in rounds for change in each.changes})),
+        test_edits=tuple(sorted({path for each in rounds for path in each.edited_tests})),
+        tests_lost=after[-1].erosion.lost if after else (),
+        maker=prepared.maker,
+        checker=reviews[-1].checker if reviews else prepared.checker,
+        review=reviews[-1].review if reviews else None,
+        approvals=tuple(Approval(by=each.by, reason=each.reason) for each in approvals),
+        turns=history.turns,
+        cost_usd=history.cost_usd,
+        cost_estimated=any(event.cost_estimated for event in history),
+        sandboxed=prepared.sandboxed,
+        warnings=tuple(_APPROVALS[each.reason].format(by=each.by) for each in waivers),
+        not_verified=tuple(_gaps(facts, made, prepared)),
+    )
+
+
+def _evidence(history: History, made: Made) -> History:
+    """The ledger without a follow-up or retry that has so far shown nothing about this tree."""
+    for event in history:
+        if event.seq > made.seq and isinstance(event, FollowedUp):
+            history = History(tuple(each for each in history if each.seq < event.seq))
+            break
+    while isinstance(history.stint.events[0], Retried) and not (
+        history.stint.last(Made) or history.stint.gates(Purpose.CHANGE, made.tree)
+    ):
+        history = History(history.events[: -len(history.stint.events)])
+    return history
+
+
+def _summary(runs: list[Gated]) -> GateSummary | None:
+    if not runs:
+        return None
+    reading = next((run.reading for run in runs if not run.reading.outcome.green), runs[-1].reading)
+    return GateSummary(
+        outcome=reading.outcome,
+        runs=len(runs),
+        commands=reading.commands,
+        counts=reading.counts,
+        failing=tuple(failure.title or failure.signature for failure in reading.failures),
+        acknowledged=tuple(failure.title or failure.signature for failure in reading.known),
+        coverage=reading.coverage,
+    )
+
+
+def _gaps(facts: Facts, made: Made, prepared: Prepared) -> Iterator[str]:
+    stint, recipe = facts.history.stint, facts.recipe
+    if prepared.checker is None:
+        yield "No second agent reviewed the change."
+    elif prepared.checker == prepared.maker:
+        yield "The maker's own model reviewed the change."
+    if not prepared.sandboxed:
+        yield "Agents and gates ran without a sandbox (SINGULAR_SANDBOX=none)."
+    for ci in (facts.spec.ci, *(each.ci for each in facts.history.all(FollowedUp))):
+        yield from ci.uncovered if ci else ()
+
+    for gated in stint.gates(Purpose.CHANGE, made.tree)[-1:]:
+        if gated.reading.counts is None:
+            yield "The gate reports no single tests, so none was seen to pass by name."
+        if gated.reading.known:
+            yield f"Failures that the baseline acknowledges remain: {len(gated.reading.known)}."
+        if gated.missing:
+            yield f"The checkout lacked {', '.join(gated.missing)}."
+        if recipe.require_coverage_gain and gated.reading.coverage is None:
+            yield "The project reports no coverage, so the gain was not measured."
+        yield from gated.reading.notes
+
+    if made.edited_tests and recipe.test_changes == "allow":
+        yield "The recipe allows edits to tests, so the original tests were not run."
+    if stint.gates(Purpose.RED_PROOF, made.tree) and fails_on_old_code(facts, made) is None:
+        yield "The gate was red before, and names no tests, so the new tests were not seen to fail by themselves."

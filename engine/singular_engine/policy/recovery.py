@@ -1,0 +1,74 @@
+"""Faults that are not the work's. They wait and run again on their own counter, and never use a turn."""
+
+from itertools import takewhile
+
+from singular_engine.model.agent import Fault, Remedy
+from singular_engine.model.events import Decided, Event, Gated, Interrupted, Stopped
+from singular_engine.model.orders import Purpose
+from singular_engine.model.run import Reason, Status
+from singular_engine.policy.facts import Action, Facts, Wait
+
+TRIES = {
+    Fault.LIMIT: 16,  # about seven hours, which outlasts a subscription's window
+    Fault.LOGIN: 1,
+    Fault.SESSION: 3,
+    Fault.INFRASTRUCTURE: 3,
+    Fault.LOST: 3,
+    Fault.CANCELLED: 3,
+}
+LONGEST_BACKOFF = 3600
+LONGEST_WAIT = 86_400  # whatever a provider asks for
+
+
+def recover(facts: Facts) -> Action | None:
+    """Deals with a fault at the end of the ledger. Once its wait is over, the stages ask for the same step again."""
+    events = facts.history.events
+    trailing = takewhile(lambda event: isinstance(event, Decided) or _fault(event), reversed(events))
+    streak = [fault for event in trailing if (fault := _fault(event))]
+    if not streak:
+        return None
+    fault = streak[0]
+    tries = sum(1 for each in streak if each.fault is fault.fault)
+    again = tries < TRIES[fault.fault]
+    delay = _delay(fault, tries, facts)
+
+    if not isinstance(events[-1], Decided):
+        if again:
+            return Decided(remedy=Remedy.RETRY, why=f"{fault.fault}: run again in {delay:.0f} s, using no turn")
+        return Decided(remedy=Remedy.ESCALATE, why=f"{fault.fault}: only a person can mend it")
+    if not again:
+        return _give_up(fault, tries)
+    if facts.now < fault.at + delay:
+        reason = Reason.PROVIDER_LIMIT if fault.fault is Fault.LIMIT else Reason.BACKOFF
+        return Wait(reason, f"{fault.message} Trying again in {delay:.0f} s; no turn was used.", fault.at + delay)
+    return None
+
+
+def unpublished(error: str) -> Stopped:
+    message = "The change is verified but was not published. Once the cause is mended, a retry repeats only that step."
+    return Stopped(status=Status.SUCCEEDED, message=message, finalization_error=error)
+
+
+def _fault(event: Event) -> Interrupted | None:
+    if isinstance(event, Interrupted):
+        return event
+    # What the gate shows on code that nothing vouches for is triage's to judge, and a replay decides nothing.
+    if isinstance(event, Gated) and not event.conclusive and event.vouched and event.purpose is not Purpose.REPLAY:
+        message = event.reading.infrastructure or "The gate could not run."
+        return Interrupted(at=event.at, step="gate", fault=Fault.INFRASTRUCTURE, message=message)
+    return None
+
+
+def _delay(fault: Interrupted, tries: int, facts: Facts) -> float:
+    if fault.fault in (Fault.SESSION, Fault.LOST, Fault.CANCELLED) and tries == 1:
+        return 0
+    backoff = min(facts.limits.backoff_seconds * 2.0 ** (tries - 1), LONGEST_BACKOFF)
+    return min(max(backoff, fault.retry_after or 0), LONGEST_WAIT)
+
+
+def _give_up(fault: Interrupted, tries: int) -> Stopped:
+    if fault.step == "publish":
+        return unpublished(fault.message)
+    repeated = f" That happened {tries} times in a row." if tries > 1 else ""
+    message = f"{fault.message}{repeated} Retry the run once it is mended."
+    return Stopped(status=Status.AWAITING_HUMAN, reason=Reason.INFRASTRUCTURE, message=message)

@@ -1,0 +1,53 @@
+"""Where a run's commits come from and go to. This is all that the engine knows of GitHub."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Protocol
+
+from singular_engine.model.run import RunSpec
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    url: str  # or an absolute path
+    token: str | None = field(default=None, repr=False)
+
+
+class Remote(Protocol):
+    """Each call is made just before its use. One that raises is an infrastructure fault, and is tried again."""
+
+    def source(self) -> Endpoint:
+        """To fetch from."""
+
+    def destination(self) -> Endpoint:
+        """To push to."""
+
+    def submodule(self, path: str, url: str) -> Endpoint | None:
+        """To fetch a submodule from, or None when the host should not go there. `url` is as `.gitmodules` has it."""
+
+    def obstacle(self) -> str | None:
+        """Why a result could not be delivered, and what to do about it. Asked before anything is spent."""
+
+
+Remotes = Callable[[RunSpec], Remote]
+
+
+@dataclass(frozen=True)
+class LocalRemote:
+    """A repository on this machine. The result is a branch in it."""
+
+    root: Path
+
+    def source(self) -> Endpoint:
+        return Endpoint(str(self.root))
+
+    def destination(self) -> Endpoint:
+        return Endpoint(str(self.root))
+
+    def submodule(self, path: str, url: str) -> Endpoint | None:
+        checkout = self.root / path
+        return Endpoint(str(checkout)) if (checkout / ".git").exists() else None
+
+    def obstacle(self) -> str | None:
+        return None

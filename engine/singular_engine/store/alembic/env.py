@@ -1,0 +1,6 @@
+"""Alembic's entry point. `store.migrate` hands it a connection that is already in a transaction."""
+
+from alembic import context
+
+context.configure(**context.config.attributes)
+context.run_migrations()

@@ -1,0 +1,61 @@
+"""Runs, tasks, attempts, the ledger and daily spend."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0001"
+down_revision = None
+
+
+def upgrade() -> None:
+    op.create_table(
+        "runs",
+        sa.Column("number", sa.Integer, primary_key=True),
+        sa.Column("id", sa.String, nullable=False, unique=True),
+        sa.Column("kind", sa.String, nullable=False),
+        sa.Column("repo", sa.String, nullable=False),
+        sa.Column("repo_key", sa.String, nullable=False),
+        sa.Column("title", sa.String, nullable=False),
+        sa.Column("spec", sa.JSON),
+        sa.Column("status", sa.String, nullable=False),
+        sa.Column("reason", sa.String),
+        sa.Column("message", sa.String, nullable=False),
+        sa.Column("flaked_at", sa.Float),
+        sa.Column("changed", sa.Boolean, nullable=False, index=True),
+        sa.Column("created_at", sa.Float, nullable=False),
+        sa.Column("updated_at", sa.Float, nullable=False),
+        sa.Index("ix_runs_repo_flaked", "repo_key", "flaked_at"),
+    )
+    op.create_table(
+        "tasks",
+        sa.Column("run_id", sa.String, sa.ForeignKey("runs.id"), primary_key=True),
+        sa.Column("id", sa.String, primary_key=True),
+        sa.Column("attempt_id", sa.String, index=True),
+        sa.Column("wake_at", sa.Float, index=True),
+        sa.Column("queued_at", sa.Float, index=True),
+        sa.Column("untidy", sa.Boolean, nullable=False, index=True),
+    )
+    op.create_table(
+        "attempts",
+        sa.Column("id", sa.String, primary_key=True),
+        sa.Column("run_id", sa.String, sa.ForeignKey("runs.id"), nullable=False),
+        sa.Column("task_id", sa.String, nullable=False),
+        sa.Column("order", sa.JSON, nullable=False),
+        sa.Column("budget_usd", sa.Float, nullable=False),
+        sa.Column("delivery", sa.Integer, nullable=False),
+        sa.Column("created_at", sa.Float, nullable=False),
+    )
+    op.create_table(
+        "ledger",
+        sa.Column("run_id", sa.String, sa.ForeignKey("runs.id"), primary_key=True),
+        sa.Column("seq", sa.Integer, primary_key=True),
+        sa.Column("task_id", sa.String, nullable=False),
+        sa.Column("event", sa.JSON, nullable=False),
+        sa.Column("documents", sa.JSON, nullable=False),
+    )
+    op.create_table(
+        "spend",
+        sa.Column("day", sa.Integer, primary_key=True),
+        sa.Column("repo_key", sa.String, primary_key=True),
+        sa.Column("usd", sa.Float, nullable=False),
+    )

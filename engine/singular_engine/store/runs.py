@@ -1,0 +1,102 @@
+"""Runs as their readers see them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from sqlmodel import Session, col, select
+
+from singular_engine.errors import NotFoundError
+from singular_engine.model.events import Delivered, Made, Pushed, Stopped
+from singular_engine.model.receipt import Receipt
+from singular_engine.model.run import Reason, Repo, RunSpec, Status
+from singular_engine.policy.history import History
+from singular_engine.policy.receipt import receipt
+from singular_engine.store import ledger
+from singular_engine.store.tables import RunRow
+
+
+@dataclass(frozen=True)
+class Run:
+    id: str
+    kind: str
+    repo: Repo
+    title: str
+    status: Status
+    reason: Reason | None
+    message: str
+    created_at: float
+    spec: RunSpec | None  # None for a run that was declined at once
+    history: History
+
+    @cached_property
+    def receipt(self) -> Receipt | None:
+        return receipt(self.spec, self.history) if self.spec else None
+
+    @property
+    def stop(self) -> Stopped | None:
+        """Why the run is not moving, with the evidence."""
+        return None if self.status.active else self.history.last(Stopped)
+
+    @property
+    def finalization_error(self) -> str | None:
+        return self.stop.finalization_error if self.stop else None
+
+    @property
+    def pr_url(self) -> str | None:
+        return next((each.pr_url for each in reversed(self.history.all(Delivered)) if each.pr_url), None)
+
+    @property
+    def pushed(self) -> Pushed | None:
+        """The last commit that reached the branch."""
+        return next((each for each in reversed(self.history.all(Pushed)) if not each.error), None)
+
+    @property
+    def awaits_delivery(self) -> bool:
+        """A push has just succeeded, and the run waits for `control.deliver`."""
+        last = self.history.events[-1]
+        return isinstance(last, Pushed) and not last.error and self.spec is not None and self.spec.destination.handover
+
+    @property
+    def summary(self) -> str:
+        """What the maker last said. Untrusted text."""
+        made = self.history.last(Made)
+        return made.summary if made else ""
+
+
+def row(session: Session, run_id: str) -> RunRow:
+    if found := session.exec(select(RunRow).where(RunRow.id == run_id)).first():
+        return found
+    raise NotFoundError(f"There is no run {run_id!r}. `singular runs` lists them.")
+
+
+def load(session: Session, run_id: str) -> Run:
+    return _run(session, row(session, run_id))
+
+
+def newest(session: Session, limit: int) -> list[Run]:
+    return [
+        _run(session, each) for each in session.exec(select(RunRow).order_by(col(RunRow.number).desc()).limit(limit))
+    ]
+
+
+def take_changed(session: Session, limit: int = 50) -> list[Run]:
+    """Runs that have changed since they were last taken. Act on them in the same transaction."""
+    rows = session.exec(select(RunRow).where(col(RunRow.changed).is_(True)).limit(limit)).all()
+    for each in rows:
+        each.changed = False
+    return [_run(session, each) for each in rows]
+
+
+def _run(session: Session, run: RunRow) -> Run:
+    return Run(
+        id=run.id,
+        kind=run.kind,
+        repo=Repo(key=run.repo_key, name=run.repo),
+        title=run.title,
+        status=Status(run.status),
+        reason=Reason(run.reason) if run.reason else None,
+        message=run.message,
+        created_at=run.created_at,
+        spec=RunSpec.model_validate(run.spec) if run.spec else None,
+        history=ledger.history(session, run.id),
+    )
