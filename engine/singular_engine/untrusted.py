@@ -26,7 +26,7 @@ def read_untrusted(root: Path, relative: str, limit: int) -> bytes | None:
         with _descend(root, folders, relative) as folder:
             _require_file(os.lstat(name, dir_fd=folder), relative)
             descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
-        with open(descriptor, "rb") as file:
+        with os.fdopen(descriptor, "rb") as file:
             _require_file(os.fstat(descriptor), relative)  # it may have been swapped since the first look
             data = file.read(limit + 1)
     except FileNotFoundError:
@@ -45,7 +45,7 @@ def write_untrusted(root: Path, relative: str, data: bytes) -> None:
         with _descend(root, folders, relative, build=True) as folder:
             _remove(folder, name)
             descriptor = os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder)
-        with open(descriptor, "wb") as file:
+        with os.fdopen(descriptor, "wb") as file:
             file.write(data)
     except (OSError, RecursionError) as error:
         raise UntrustedFileError(f"{relative} cannot be written: {error}.") from None

@@ -36,7 +36,8 @@ _REMEDIES = {
 }
 _GOALS = {"addressed": True, "partial": False}
 
-_LABELLED = re.compile(r"(?:#{1,6} +)?[*_]{0,3}(verdict|goal)[*_]{0,3} ?:(.*)", re.IGNORECASE)
+_LABELLED = re.compile(r"(?P<indent>[ \t]*)(#{1,6} )?[*_]{0,3}(?P<label>verdict|goal)[*_]{0,3} ?:(?P<value>.*)", re.I)
+_SPAN = re.compile(r'`{1,9}[^`]+`{1,9}|"[^"]*"|“[^“”]*”|<!--.*?(-->|\Z)', re.DOTALL)
 _DIFF_HEADER = re.compile(r"@@ -\d|diff --git |\+\+\+ \S")
 
 
@@ -112,36 +113,35 @@ def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
 def _review_in_prose(text: str) -> Review:
     text = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))
     lines = text.split("\n")
-    said: dict[str, str] = {}
-    labelled = set()
-    for number in _own_lines(text, lines):
-        if match := _LABELLED.fullmatch(lines[number].rstrip()):
-            said[match[1].lower()] = _word(match[2].strip(" \t*_`."))
-            labelled.add(number)
-    verdict = _VERDICTS.get(said.get("verdict", ""))
-    prose = "\n".join(line for number, line in enumerate(lines) if number not in labelled)
-    return Review(
-        verdict=verdict,
-        rationale=_clip(prose, _MAX_RATIONALE),
-        goal_addressed=_GOALS.get(said.get("goal", "")),
-    )
+    verdict, addressed = None, None
+    for number, doubtful in _unquoted(text):
+        if not (match := _LABELLED.fullmatch(lines[number])):
+            continue
+        word = _word(match["value"].strip(" \t*_`."))
+        if match["label"].lower() == "goal":
+            addressed = _GOALS.get(word)
+        else:
+            verdict = _VERDICTS.get(word)
+            if verdict is Verdict.APPROVE and (doubtful or match["indent"]):  # an indent may be a diff's context
+                verdict = None
+        if word in _VERDICTS or word in _GOALS:
+            lines[number] = ""
+    return Review(verdict=verdict, rationale=_clip("\n".join(lines), _MAX_RATIONALE), goal_addressed=addressed)
 
 
-def _own_lines(text: str, lines: list[str]) -> Iterator[int]:
-    """The numbers of the lines that the writer says, as opposed to quotes."""
+def _unquoted(text: str) -> Iterator[tuple[int, bool]]:
+    """The number of each line outside block quotes and code, and whether it may be a quotation all the same."""
     quotes = 0
     for block in _blocks(text):
         quotes += {"blockquote_open": 1, "blockquote_close": -1}.get(block.type, 0)
         if block.type != "inline" or quotes or block.map is None:
             continue
-        # A code span or an HTML comment can run over several lines of a paragraph.
-        spanned = " ".join(child.content for child in block.children or () if child.type.endswith("_inline")).lower()
+        # Quotation marks, code spans and comments can run over several lines of a paragraph, as can a pasted diff.
+        unspanned = _SPAN.sub(lambda span: "\n\0" * span[0].count("\n"), block.content).split("\n")
         pasted = False
-        for number in range(*block.map):
-            line = lines[number]
+        for number, line in enumerate(unspanned, block.map[0]):
             pasted = pasted or bool(_DIFF_HEADER.match(line))
-            if not pasted and not (_LABELLED.match(line) and line.strip().lower() in spanned and "approve" in spanned):
-                yield number
+            yield number, pasted or line.startswith("\0")
 
 
 def _blocks(text: str) -> list["Token"]:

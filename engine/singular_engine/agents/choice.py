@@ -1,8 +1,10 @@
 """Resolves `provider: auto`, and says why an agent cannot run before anything is spent on it."""
 
+import re
 from pathlib import Path
 
-from singular_engine.agents.programs import PACKAGES, UnusableAgentError, find_program, program_flaw
+from singular_engine.agents.adapters import ADAPTERS, login_of, model_of
+from singular_engine.agents.programs import UnusableAgentError, find_program, program_flaw
 from singular_engine.agents.runner import NO_COMMAND
 from singular_engine.errors import SingularError
 from singular_engine.model.agent import Agent
@@ -10,7 +12,13 @@ from singular_engine.model.config import Config
 from singular_engine.model.recipe import AgentChoice, Provider, Recipe
 from singular_engine.settings import Settings
 
-_RUNNER_NAMES = {name: provider for provider in PACKAGES for name in (provider.value, f"{provider}-run.sh")}
+_RUNNER_NAMES = {name: provider for provider in ADAPTERS for name in (provider.value, f"{provider}-run.sh")}
+_FAMILIES = {
+    Provider.OPENCODE: re.compile(r".+/"),
+    Provider.CLAUDE: re.compile(r"claude|sonnet|opus|haiku|fable"),
+    Provider.CODEX: re.compile(r"gpt|codex|o\d"),
+    Provider.GEMINI: re.compile(r"gemini"),
+}
 
 
 class NoProviderError(SingularError):
@@ -24,11 +32,7 @@ def choose(recipe: Recipe, config: Config, settings: Settings) -> tuple[Agent, A
         raise NoProviderError(_nothing_usable(recipe.maker, settings))
     if recipe.checker is None:
         return maker, None
-    checker = _named(recipe.checker, config)
-    if checker is None:
-        others = (each for each in _usable(recipe.checker, settings) if each.provider is not maker.provider)
-        checker = next(others, maker.model_copy(update={"model": recipe.checker.model}))
-    return maker, checker
+    return maker, _checker(recipe.checker, maker, config, settings)
 
 
 def obstacle(agent: Agent, settings: Settings) -> str | None:
@@ -40,9 +44,25 @@ def obstacle(agent: Agent, settings: Settings) -> str | None:
         return flaw and f"The runner {agent.command} {flaw}"
     try:
         find_program(agent.provider, settings)
+        login_of(agent, settings)
     except UnusableAgentError as error:
         return str(error)
     return None
+
+
+def _checker(choice: AgentChoice, maker: Agent, config: Config, settings: Settings) -> Agent:
+    checker = _named(choice, config)
+    if checker is None:
+        others = (each for each in _usable(choice, settings) if each.provider is not maker.provider)
+        checker = next(others, None)
+    if checker is None:
+        if choice.model and maker.provider not in (each.provider for each in _candidates(choice)):
+            raise NoProviderError(_nothing_usable(choice, settings))
+        checker = maker.model_copy(update={"model": choice.model})
+    if choice.provider is not Provider.AUTO or checker.model or not (checker.provider is maker.provider in ADAPTERS):
+        return checker
+    default, second = ADAPTERS[checker.provider].models(settings)
+    return checker.model_copy(update={"model": default if second in model_of(maker, settings) else second})
 
 
 def _named(choice: AgentChoice, config: Config) -> Agent | None:
@@ -56,7 +76,9 @@ def _named(choice: AgentChoice, config: Config) -> Agent | None:
 
 
 def _candidates(choice: AgentChoice) -> list[Agent]:
-    return [Agent(provider=provider, model=choice.model) for provider in PACKAGES]
+    """Every CLI, unless the model's name says which one serves it."""
+    serving = [provider for provider, family in _FAMILIES.items() if family.match((choice.model or "").lower())]
+    return [Agent(provider=provider, model=choice.model) for provider in serving[:1] or ADAPTERS]
 
 
 def _usable(choice: AgentChoice, settings: Settings) -> list[Agent]:

@@ -2,12 +2,16 @@
 
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from singular_engine.untrusted import UntrustedFileError, list_untrusted, read_untrusted
+
 _LARGEST_NUMBER = 1e15
 _TAIL_BYTES = 16_384
+_SAVED_BYTES = 32 * 1024 * 1024
+_SAVED_ENTRIES = 200
 
 
 @dataclass(frozen=True)
@@ -50,13 +54,25 @@ class Json:
         return int(self.amount or 0)
 
 
-def parse_events(lines: Iterable[bytes]) -> list[Json]:
-    return [event for line in lines if line.startswith(b"{") and (event := Json.parse(line))]
-
-
 def read_events(stdout: Path) -> list[Json]:
     """One event a line. The spool has capped the file."""
-    return parse_events(stdout.read_bytes().split(b"\n")) if stdout.exists() else []
+    return _events(stdout.read_bytes()) if stdout.exists() else []
+
+
+def read_saved_events(home: Path, folder: str, depth: int, ending: str) -> list[Json]:
+    """The events of the conversation that a CLI saved, some folders below `folder`, under a name with this ending."""
+    paths = [folder]
+    for _ in range(depth + 1):
+        paths = [f"{path}/{name}" for path in paths[-_SAVED_ENTRIES:] for name in list_untrusted(home, path)]
+    matches = [path for path in paths if path.endswith(ending)]
+    try:
+        return _events(read_untrusted(home, matches[-1], _SAVED_BYTES) or b"") if matches else []
+    except UntrustedFileError:
+        return []
+
+
+def _events(data: bytes) -> list[Json]:
+    return [event for line in data.split(b"\n") if line.startswith(b"{") and (event := Json.parse(line))]
 
 
 def read_tail(stream: Path) -> str:

@@ -1,5 +1,6 @@
 """Finds an agent CLI on the host, without running it."""
 
+import codecs
 import os
 import shutil
 from pathlib import Path
@@ -34,6 +35,12 @@ def find_program(provider: Provider, settings: Settings) -> Path:
     return program
 
 
+def installation(program: Path) -> tuple[Path, ...]:
+    """What the sandbox must show for the program to run. Never its folder, which might be the operator's HOME."""
+    packages = [folder for folder in program.parents if folder.name == "node_modules"]
+    return (packages[-1],) if packages else (program, *sorted(program.parent.glob("codex-*")))
+
+
 def program_flaw(program: Path, settings: Settings) -> str | None:
     """Why the file cannot be run, as the rest of a sentence about it."""
     if not os.path.exists(program):  # noqa: PTH110 - Path.exists raises on a name that is too long
@@ -44,22 +51,19 @@ def program_flaw(program: Path, settings: Settings) -> str | None:
         return "is not executable. Make it so with `chmod +x`."
     if program.stat().st_size == 0:
         return "is empty. Install it again."
-    name = _interpreter_name(program)
+    with program.open("rb") as file:
+        first_line = file.readline(256)
+    if first_line.startswith(codecs.BOM_UTF8):
+        return "starts with a byte order mark, so its `#!` line cannot work. Save it without one."
+    name = _interpreter_name(first_line)
     if name and name.endswith("\r"):
         return "has Windows line endings, so its `#!` line cannot work. Save it with LF endings."
-    if name and not interpreter(program, settings):
+    if name and not _on_path(name, settings):
         return f"needs {name}, which is not installed. Install it."
     return None
 
 
-def interpreter(program: Path, settings: Settings) -> Path | None:
-    name = _interpreter_name(program)
-    return _on_path(name, settings) if name else None
-
-
-def _interpreter_name(program: Path) -> str | None:
-    with program.open("rb") as file:
-        line = file.readline(256)
+def _interpreter_name(line: bytes) -> str | None:
     if not line.startswith(b"#!"):
         return None
     words = os.fsdecode(line[2:]).replace("\t", " ").strip(" \n").split(" ")

@@ -1,30 +1,122 @@
 """Starts a turn, and says what came of it, in the same terms for every provider."""
 
+import re
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from singular_engine.agents import runner
-from singular_engine.agents.output import excerpt
-from singular_engine.agents.turn import Launch, Turn, TurnResult
-from singular_engine.model.agent import Fault
+from singular_engine.agents.adapter import Failure, Transcript
+from singular_engine.agents.adapters import ADAPTERS, login_of, model_of
+from singular_engine.agents.login import ApiKey
+from singular_engine.agents.output import excerpt, read_events, read_tail
+from singular_engine.agents.prices import Cost, unmetered
+from singular_engine.agents.programs import find_program, installation
+from singular_engine.agents.turn import COMMAND_NAME, Launch, Turn, TurnResult
+from singular_engine.model.agent import Conversation, Fault
+from singular_engine.model.recipe import Provider
 from singular_engine.settings import Settings
-from singular_engine.shim.job import Ended
+from singular_engine.shim.job import Command, Ended
+from singular_engine.untrusted import UntrustedFileError, remove_untrusted, write_untrusted
+
+_STDIN = "prompt.txt"
+_SESSION_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,127}")  # it becomes an argument of the next turn
 
 
 def launch(turn: Turn, settings: Settings) -> Launch:
-    """May write configuration into the turn's home and scratch folders."""
-    return runner.launch(turn)
+    """Writes configuration into the turn's home and scratch. Raises a SingularError if the turn cannot start."""
+    if turn.agent.provider is Provider.COMMAND:
+        return runner.launch(turn)
+    adapter = ADAPTERS[turn.agent.provider]
+    program = find_program(turn.agent.provider, settings).resolve()
+    login = login_of(turn.agent, settings)
+    adapter.clean(turn.home)
+    invocation = adapter.invoke(turn, model_of(turn.agent, settings), login, settings)
+    write_untrusted(turn.scratch, _STDIN, adapter.quote(turn.prompt.read_bytes()))
+    command = Command(
+        name=COMMAND_NAME,
+        argv=(str(program), *invocation.arguments),
+        cwd=str(turn.workspace),
+        timeout=turn.timeout,
+        env=invocation.env,
+        stdin=str(turn.scratch / _STDIN),
+        output="stream",
+    )
+    readable = installation(program)
+    if isinstance(login, ApiKey):
+        return Launch(replace(command, model=login.route), readable, invocation.hidden, (login.secret,))
+    write_untrusted(turn.home, adapter.credential_copy, login.data)
+    return Launch(command, readable, invocation.hidden, login.secrets, login.hosts)
 
 
 def conclude(turn: Turn, settings: Settings, stdout: Path, stderr: Path, ended: Ended | None) -> TurnResult:
     """`ended` is None when the worker was lost. A second call gives the same result."""
-    result = runner.conclude(turn, stderr, ended)
+    if turn.agent.provider is Provider.COMMAND:
+        result = runner.conclude(turn, stderr, ended)
+    else:
+        result = _conclude_cli(turn, settings, stdout, stderr, ended)
     if ended is None:
         return replace(result, fault=Fault.LOST, problem="The worker was lost during the turn, which will be repeated.")
     if ended.problem:
         problem = f"{turn.agent} could not start: {excerpt(ended.problem, 600)}. Mend that, then retry."
         return TurnResult(conversation=turn.conversation, fault=Fault.INFRASTRUCTURE, problem=problem)
-    if ended.timed_out and result.fault in (None, Fault.INFRASTRUCTURE):
+    if ended.timed_out and result.fault not in (Fault.LIMIT, Fault.LOGIN):
         problem = f"{turn.agent} was stopped after {turn.timeout:.0f} seconds. Raise maxMinutes, or ask for less."
         return replace(result, fault=None, problem=problem, cut_short=True)
     return result
+
+
+def _conclude_cli(turn: Turn, settings: Settings, stdout: Path, stderr: Path, ended: Ended | None) -> TurnResult:
+    adapter = ADAPTERS[turn.agent.provider]
+    with suppress(UntrustedFileError):  # the cost must still be recorded; the next launch tries again, and refuses
+        remove_untrusted(turn.home, adapter.credential_copy)
+    exit_code = None if ended is None or ended.timed_out else ended.exit_code
+    transcript = adapter.read(turn, model_of(turn.agent, settings), read_events(stdout), exit_code)
+    cost = _charge(turn, transcript, exit_code)
+    result = TurnResult(
+        transcript.text, transcript.structured, _conversation(turn, transcript), cost.usd, cost.estimated
+    )
+    if transcript.limit:
+        problem = f"{turn.agent} stopped at its {transcript.limit}. Raise the budget, or ask for less."
+        return replace(result, cut_short=True, problem=problem)
+    if transcript.finished and not transcript.failure and exit_code == 0:
+        return result
+    if exit_code is None and not transcript.failure:
+        return result
+    failure = transcript.failure or Failure("")
+    fault = Fault.SESSION if _cannot_resume(turn, transcript, failure) else failure.fault
+    said = excerpt(failure.message or read_tail(stderr)) or f"it exited with status {exit_code} and gave no result"
+    problem = {
+        Fault.LIMIT: f"{turn.agent} is over its provider's limit: {said}. Wait, or raise the limit.",
+        Fault.LOGIN: f"{turn.agent} was refused by its provider: {said}. {adapter.how_to_log_in} Then retry.",
+        Fault.SESSION: f"{turn.agent} cannot resume its conversation: {said}. A new one will be started.",
+    }.get(fault, f"{turn.agent} failed: {said}. Check the CLI and its provider, then retry.")
+    conversation = None if fault is Fault.SESSION else result.conversation
+    return replace(result, conversation=conversation, fault=fault, problem=problem, retry_after=failure.retry_after)
+
+
+def _charge(turn: Turn, transcript: Transcript, exit_code: int | None) -> Cost:
+    if transcript.finished and (transcript.cost.usd or transcript.failure):
+        return transcript.cost
+    if transcript.cost.usd:
+        return replace(transcript.cost, estimated=True)  # a request may have been in flight
+    never_began = exit_code is not None and not (transcript.session or transcript.finished)
+    return Cost() if never_began else unmetered(turn.budget_usd)
+
+
+def _conversation(turn: Turn, transcript: Transcript) -> Conversation | None:
+    """A new conversation in which the model never replied may not have been saved, and is not worth resuming."""
+    worth_resuming = turn.conversation or transcript.cost.usd or transcript.text
+    if worth_resuming and _SESSION_ID.fullmatch(transcript.session):
+        return Conversation(id=transcript.session, totals=transcript.totals)
+    return turn.conversation
+
+
+def _cannot_resume(turn: Turn, transcript: Transcript, failure: Failure) -> bool:
+    """It never opened the conversation, or the provider rejected it (too long, or damaged).
+
+    If the cause lies elsewhere, the fresh start meets it again and names it.
+    """
+    if turn.conversation is None or failure.fault is not Fault.INFRASTRUCTURE:
+        return False
+    return failure.status in (400, 413) or (failure.status is None and not transcript.session)

@@ -1,0 +1,106 @@
+"""What each agent CLI's adapter supplies."""
+
+import re
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from singular_engine.agents.login import Login
+from singular_engine.agents.output import Json
+from singular_engine.agents.prices import Cost
+from singular_engine.agents.programs import UnusableAgentError
+from singular_engine.agents.turn import Turn
+from singular_engine.model.agent import Fault
+from singular_engine.settings import Settings
+
+RETRIES = 2
+"""How often a CLI may repeat a request. Longer waits are the engine's, which shows their reason and holds no slot."""
+
+_STATUSES = {401: Fault.LOGIN, 402: Fault.LOGIN, 403: Fault.LOGIN, 429: Fault.LIMIT, 503: Fault.LIMIT, 529: Fault.LIMIT}
+_LOGIN = re.compile(
+    r"not logged in|(log|sign) in again|/login|invalid api key|api key not valid|credit balance|token could not be",
+    re.IGNORECASE,
+)
+_LIMIT = re.compile(r"rate.?limit|usage limit|hit your \w* ?limit|quota|overloaded|at capacity", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Invocation:
+    arguments: tuple[str, ...]
+    env: dict[str, str] = field(default_factory=dict)
+    hidden: tuple[Path, ...] = ()
+
+
+@dataclass(frozen=True)
+class Failure:
+    """An error in the CLI's own report. Never made from what the agent or its tools printed."""
+
+    message: str
+    status: int | None = None  # the provider's HTTP status
+    retry_after: float | None = None
+
+    @property
+    def fault(self) -> Fault:
+        if self.status in _STATUSES:
+            return _STATUSES[self.status]
+        if self.status in (None, 400) and _LOGIN.search(self.message):
+            return Fault.LOGIN
+        if self.status is None and _LIMIT.search(self.message):
+            return Fault.LIMIT
+        return Fault.INFRASTRUCTURE
+
+
+@dataclass(frozen=True)
+class Transcript:
+    """What a CLI said of its turn."""
+
+    session: str = ""  # empty if it never got as far as opening one
+    totals: dict[str, float] = field(default_factory=dict)
+    text: str = ""
+    structured: object | None = None
+    cost: Cost = field(default_factory=Cost)
+    finished: bool = False  # it printed its final event, so `cost` is complete
+    failure: Failure | None = None
+    limit: str = ""  # the limit of its own at which it stopped
+
+
+class Adapter(ABC):
+    credential_copy: str  # where in the agent's home a subscription's credential goes
+    how_to_log_in: str
+
+    @abstractmethod
+    def models(self, settings: Settings) -> tuple[str, ...]:
+        """The default model, then one to review its work."""
+
+    @abstractmethod
+    def login(self, model: str, settings: Settings) -> Login | None: ...
+
+    @abstractmethod
+    def clean(self, home: Path) -> None:
+        """Remove all that the CLI would load from the agent's home, except its conversations."""
+
+    @abstractmethod
+    def invoke(self, turn: Turn, model: str, login: Login, settings: Settings) -> Invocation: ...
+
+    @abstractmethod
+    def read(self, turn: Turn, model: str, events: list[Json], exit_code: int | None) -> Transcript: ...
+
+    def quote(self, prompt: bytes) -> bytes:
+        """The prompt as the CLI must be given it. A first line of our own means that it is never a `/command`."""
+        return b"Your instructions follow.\n\n" + prompt
+
+
+def last(events: list[Json], kind: str) -> Json:
+    return next((event for event in reversed(events) if event["type"].text == kind), Json())
+
+
+def to_hide(turn: Turn, settings: Settings, *names: str) -> tuple[Path, ...]:
+    """The workspace's entries that the CLI would load whatever it is told, so that only a mount keeps them out."""
+    present = [path for name in names if (path := turn.workspace / name).is_symlink() or path.exists()]
+    for path in present:
+        subject = f"{turn.agent.provider} would load the repository's {path.name}"
+        if path.is_symlink():
+            raise UnusableAgentError(f"{subject}, a link that cannot be hidden. Remove it, or use another provider.")
+        if settings.sandbox == "none":
+            raise UnusableAgentError(f"{subject} without the sandbox. Unset SINGULAR_SANDBOX, or use another provider.")
+    return tuple(present)

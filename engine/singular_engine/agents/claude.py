@@ -1,0 +1,130 @@
+"""Claude Code."""
+
+import json
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from singular_engine.agents.adapter import RETRIES, Adapter, Failure, Invocation, Transcript, last
+from singular_engine.agents.answers import SCHEMAS
+from singular_engine.agents.login import ANTHROPIC, PLACEHOLDER, ApiKey, Login, Subscription, fields, saved_login
+from singular_engine.agents.output import Json
+from singular_engine.agents.prices import Cost, Tokens, price
+from singular_engine.agents.programs import UnusableAgentError
+from singular_engine.agents.turn import Turn
+from singular_engine.model.agent import Role
+from singular_engine.settings import Settings
+from singular_engine.shim.job import MODEL_URL
+from singular_engine.untrusted import remove_untrusted
+
+_APIS = (
+    ANTHROPIC,
+    replace(ANTHROPIC, key_variable="ANTHROPIC_AUTH_TOKEN", header="Authorization"),
+    replace(ANTHROPIC, key_variable="CLAUDE_CODE_OAUTH_TOKEN", header="Authorization"),
+)
+_SWITCHES = (
+    "DISABLE_AUTOUPDATER",
+    "DISABLE_TELEMETRY",
+    "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC",
+    "CLAUDE_CODE_DISABLE_NONSTREAMING_FALLBACK",
+    "CLAUDE_CODE_DISABLE_AUTO_MEMORY",
+    "CLAUDE_CODE_DISABLE_CLAUDE_MDS",
+    "CLAUDE_CODE_DISABLE_FILE_MENTIONS",  # or `@path` in an issue would pull that file into the prompt
+)
+_LIMITS = {"error_max_budget_usd": "budget", "error_max_turns": "limit of steps"}
+_ERROR_STATUSES = {"authentication_failed": 401, "billing_error": 402, "rate_limit": 429}
+
+
+class Claude(Adapter):
+    credential_copy = ".claude/.credentials.json"
+    how_to_log_in = "Set ANTHROPIC_API_KEY, or run `claude auth login`."
+
+    def models(self, settings: Settings) -> tuple[str, ...]:
+        return ("sonnet", "opus")
+
+    def login(self, model: str, settings: Settings) -> Login | None:
+        if key := next(filter(None, (api.key(settings) for api in _APIS)), None):
+            return key
+        saved = saved_login(settings, "CLAUDE_CONFIG_DIR", ".claude", ".credentials.json")["claudeAiOauth"]
+        if not saved["accessToken"].text:
+            return None
+        if 0 < saved["expiresAt"].count < time.time() * 1000:
+            raise UnusableAgentError(
+                "claude's login has expired. Run `claude` to renew it, "
+                "or set CLAUDE_CODE_OAUTH_TOKEN from `claude setup-token`, which lasts."
+            )
+        # The refresh token stays behind: it works once, so a copy that used it would log the operator out.
+        copy = fields(saved, "accessToken", "expiresAt", "scopes", "subscriptionType", "rateLimitTier")
+        return Subscription({"claudeAiOauth": copy}, ("api.anthropic.com",))
+
+    def clean(self, home: Path) -> None:
+        remove_untrusted(home, ".claude", keep={"projects"})
+        remove_untrusted(home, ".claude.json")
+
+    def invoke(self, turn: Turn, model: str, login: Login, settings: Settings) -> Invocation:
+        arguments = [
+            *("-p", "--output-format", "stream-json", "--verbose", f"--model={model}"),
+            *("--setting-sources", "", "--strict-mcp-config", "--disable-slash-commands"),
+            *("--max-budget-usd", f"{max(turn.budget_usd, 1e-6):.6f}"),
+        ]
+        if turn.role is Role.MAKER:
+            arguments += ["--permission-mode", "acceptEdits", "--tools", "Bash,Read,Edit,Write,Grep,Glob"]
+            arguments += ["--allowedTools", "Bash"]
+        else:
+            arguments += ["--permission-mode", "dontAsk", "--tools", "Read,Grep,Glob"]
+            arguments += ["--json-schema", json.dumps(SCHEMAS[turn.role])]
+        if turn.conversation:
+            arguments += ["--resume", turn.conversation.id]
+        env = dict.fromkeys(_SWITCHES, "1") | {"CLAUDE_CODE_MAX_RETRIES": str(RETRIES)}
+        if isinstance(login, ApiKey):
+            env |= {login.variable: PLACEHOLDER, "ANTHROPIC_BASE_URL": MODEL_URL}
+        return Invocation(tuple(arguments), env)
+
+    def read(self, turn: Turn, model: str, events: list[Json], exit_code: int | None) -> Transcript:
+        result = last(events, "result")
+        spoke = (event for event in events if event["type"].text != "result" or not event["is_error"])
+        session = next(filter(None, (event["session_id"].text for event in spoke)), "")
+        before = turn.conversation.totals.get("usd", 0.0) if turn.conversation else 0.0
+        if not result:
+            cost = _metered(events)
+            return Transcript(session, {"usd": before + cost.usd}, cost=cost)
+        subtype = result["subtype"].text
+        # Failing to fit the schema is a missing verdict, not an error of the provider's.
+        failed = result["is_error"] and subtype not in (*_LIMITS, "error_max_structured_output_retries")
+        return Transcript(
+            session=session,
+            totals={"usd": result["total_cost_usd"].amount or before},
+            text="" if result["is_error"] else result["result"].text,
+            structured=None if result["is_error"] else result["structured_output"].value,
+            cost=_cost(result, before) or _metered(events),
+            finished=True,
+            failure=_failure(result, events) if failed else None,
+            limit=_LIMITS.get(subtype, ""),
+        )
+
+
+def _cost(result: Json, before: float) -> Cost | None:
+    """`total_cost_usd` covers the whole conversation."""
+    usages = [usage for _, usage in result["model_usage_since_last_result"].items()]
+    total = result["total_cost_usd"].amount or 0.0
+    usd = sum(usage["costUSD"].amount or 0.0 for usage in usages) if usages else total - before
+    guessed = any(usage["costBasis"].text == "unknown" for usage in usages)
+    return Cost(usd, guessed) if usd > 0 else None
+
+
+def _metered(events: list[Json]) -> Cost:
+    """From the replies themselves. Each block of one repeats its usage, and its output count may be an early one."""
+    replies = {each["message"]["id"].text: each["message"] for each in events if each["type"].text == "assistant"}
+    names = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens")
+    costs = (
+        price(Tokens(*(reply["usage"][name].count for name in names)), reply["model"].text)
+        for reply in replies.values()
+    )
+    usd = sum(cost.usd for cost in costs)
+    return Cost(usd, estimated=usd > 0)
+
+
+def _failure(result: Json, events: list[Json]) -> Failure:
+    message = result["result"].text or " ".join(each.text for each in result["errors"]) or result["subtype"].text
+    status = result["api_error_status"].count or _ERROR_STATUSES.get(last(events, "assistant")["error"].text)
+    return Failure(message, status)

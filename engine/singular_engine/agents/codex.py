@@ -1,0 +1,119 @@
+"""Codex."""
+
+import json
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from singular_engine.agents.adapter import RETRIES, Adapter, Failure, Invocation, Transcript, last
+from singular_engine.agents.answers import SCHEMAS
+from singular_engine.agents.login import OPENAI, PLACEHOLDER, ApiKey, Login, Subscription, fields, saved_login
+from singular_engine.agents.output import Json, read_saved_events
+from singular_engine.agents.prices import Tokens, price
+from singular_engine.agents.turn import Turn
+from singular_engine.model.agent import Role
+from singular_engine.settings import Settings
+from singular_engine.shim.job import MODEL_URL
+from singular_engine.untrusted import remove_untrusted, write_untrusted
+
+_APIS = (OPENAI, replace(OPENAI, key_variable="CODEX_API_KEY"))
+_COUNTS = ("input_tokens", "cached_input_tokens", "output_tokens")
+_STATUS = re.compile(r"(?:unexpected status|exceeded retry limit, last status:) (\d{3})")
+_FEATURES_OFF = ("hooks", "plugins", "apps", "multi_agent", "shell_snapshot", "unbounded_connection_retries")
+
+
+class Codex(Adapter):
+    credential_copy = ".codex/auth.json"
+    how_to_log_in = "Set OPENAI_API_KEY, or run `codex login`."
+
+    def models(self, settings: Settings) -> tuple[str, ...]:
+        return ("gpt-6.2-sol", "gpt-6.3-astra")
+
+    def login(self, model: str, settings: Settings) -> Login | None:
+        if key := next(filter(None, (api.key(settings) for api in _APIS)), None):
+            return key
+        saved = saved_login(settings, "CODEX_HOME", ".codex", "auth.json")
+        if not saved["tokens"]["access_token"].text:
+            return OPENAI.with_secret(saved["OPENAI_API_KEY"].text, settings)
+        # The refresh token stays behind: it works once, so a copy that used it would log the operator out.
+        tokens = fields(saved["tokens"], "id_token", "access_token", "account_id") | {"refresh_token": ""}
+        return Subscription(fields(saved, "auth_mode", "last_refresh") | {"tokens": tokens}, ("chatgpt.com",))
+
+    def clean(self, home: Path) -> None:
+        remove_untrusted(home, ".codex", keep={"sessions"})
+        remove_untrusted(home, ".agents")
+
+    def invoke(self, turn: Turn, model: str, login: Login, settings: Settings) -> Invocation:
+        write_untrusted(turn.home, ".codex/config.toml", _config(turn, login))
+        # Inside our sandbox its own would only cut the maker off from the network, the services and the cache.
+        own_sandbox = "workspace-write" if turn.role is Role.MAKER else "read-only"
+        mode = own_sandbox if settings.sandbox == "none" else "danger-full-access"
+        arguments = ["exec", "--json", "--skip-git-repo-check", "--ignore-rules", "-s", mode, f"--model={model}"]
+        env = {"CODEX_HOME": str(turn.home / ".codex")}
+        if isinstance(login, ApiKey):
+            arguments += ["-c", f'model_providers.singular.base_url="{MODEL_URL}"']
+            env["SINGULAR_MODEL_KEY"] = PLACEHOLDER
+        if turn.role in SCHEMAS:
+            write_untrusted(turn.scratch, "answer.schema.json", json.dumps(SCHEMAS[turn.role]).encode())
+            arguments += ["--output-schema", str(turn.scratch / "answer.schema.json")]
+        if turn.conversation:
+            arguments += ["resume", turn.conversation.id]  # options after this word are ignored
+        return Invocation((*arguments, "-"), env)
+
+    def read(self, turn: Turn, model: str, events: list[Json], exit_code: int | None) -> Transcript:
+        session = last(events, "thread.started")["thread_id"].text
+        items = [event["item"] for event in events if event["type"].text == "item.completed"]
+        completed, failed = last(events, "turn.completed"), last(events, "turn.failed")
+        before = turn.conversation.totals if turn.conversation and turn.conversation.id == session else {}
+        usage = completed["usage"] or _saved_usage(turn, session)
+        totals = {name: float(usage[name].count) for name in _COUNTS} if usage else before
+        if any(totals.get(name, 0) < count for name, count in before.items()):
+            before = {}  # the count began again
+        given, cached, output = (int(totals.get(name, 0) - before.get(name, 0)) for name in _COUNTS)
+        requests = 1 + sum(item["type"].text in ("command_execution", "file_change") for item in items)
+        return Transcript(
+            session=session,
+            totals=totals,
+            text=last(items, "agent_message")["text"].text,
+            cost=price(Tokens(max(given - cached, 0), cached, output=output), model, requests),
+            finished=bool(completed or failed),
+            failure=_failure(failed["error"]["message"].text) if failed else None,
+        )
+
+
+def _config(turn: Turn, login: Login) -> bytes:
+    import tomlkit
+
+    provider: dict[str, object] = {
+        "name": "singular",
+        "wire_api": "responses",
+        "request_max_retries": RETRIES,
+        "stream_max_retries": 1,
+    }
+    provider |= {"env_key": "SINGULAR_MODEL_KEY"} if isinstance(login, ApiKey) else {"requires_openai_auth": True}
+    config = {
+        "model_provider": "singular",  # the built-in one tries WebSockets first, and its retries cannot be set
+        "approval_policy": "never",
+        "check_for_update_on_startup": False,
+        "project_doc_max_bytes": 0,
+        "allow_login_shell": False,  # /etc/profile would reset PATH and lose the toolchains
+        "web_search": "disabled",
+        "analytics": {"enabled": False},
+        "features": dict.fromkeys(_FEATURES_OFF, False),
+        "skills": {"include_instructions": False, "bundled": {"enabled": False}},
+        "model_providers": {"singular": provider},
+    }
+    return tomlkit.dumps(config).encode()
+
+
+def _saved_usage(turn: Turn, session: str) -> Json:
+    """A turn that failed or was killed prints no usage, but the saved conversation has the running totals."""
+    saved = read_saved_events(turn.home, ".codex/sessions", 3, f"{session}.jsonl") if session else []
+    totals = (event["payload"]["info"]["total_token_usage"] for event in reversed(saved))
+    return next(filter(None, totals), Json())
+
+
+def _failure(message: str) -> Failure:
+    status = _STATUS.match(message)
+    # The body of a rejected request is passed on as it came, and may quote the conversation.
+    return Failure(message, int(status[1]) if status else 400 if message.startswith("{") else None)

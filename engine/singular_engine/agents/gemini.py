@@ -1,0 +1,146 @@
+"""Gemini CLI."""
+
+import json
+from pathlib import Path
+
+from singular_engine.agents.adapter import RETRIES, Adapter, Failure, Invocation, Transcript, last, to_hide
+from singular_engine.agents.login import GOOGLE, PLACEHOLDER, ApiKey, Login, Subscription, saved_login
+from singular_engine.agents.output import Json, read_saved_events
+from singular_engine.agents.prices import Cost, Tokens, price
+from singular_engine.agents.programs import UnusableAgentError
+from singular_engine.agents.turn import Turn
+from singular_engine.model.agent import Role
+from singular_engine.settings import Settings
+from singular_engine.shim.job import MODEL_URL
+from singular_engine.untrusted import remove_untrusted, write_untrusted
+
+_HOSTS = ("cloudcode-pa.googleapis.com", "oauth2.googleapis.com", "www.googleapis.com")
+_STDIN_LIMIT = 8 * 1024 * 1024  # it drops the rest without failing
+_TURN_LIMIT_EXIT = 53
+# It exits with the HTTP status, of which a process can report only the low byte. 41 is its own code for a bad login.
+_STATUSES = {status % 256: status for status in (400, 401, 402, 403, 404, 429, 500, 502, 503, 504, 529)} | {41: 401}
+
+# Neither the `plan` mode nor the `default` one is read-only.
+_READ_ONLY = b"""\
+[[rule]]
+toolName = "*"
+decision = "deny"
+priority = 900
+
+[[rule]]
+toolName = ["read_file", "list_directory", "grep_search", "glob"]
+decision = "allow"
+priority = 950
+"""
+
+
+class Gemini(Adapter):
+    credential_copy = ".gemini/oauth_creds.json"
+    how_to_log_in = "Set GEMINI_API_KEY, or run `gemini` and sign in."
+
+    def models(self, settings: Settings) -> tuple[str, ...]:
+        return ("gemini-3.5-flash", "gemini-3.1-pro-preview")
+
+    def login(self, model: str, settings: Settings) -> Login | None:
+        if key := GOOGLE.key(settings):
+            return key
+        saved = saved_login(settings, "GEMINI_CLI_HOME", "", self.credential_copy)
+        if not (saved["refresh_token"].text or saved["access_token"].text):
+            return None
+        return Subscription({name: value.value for name, value in saved.items()}, _HOSTS)
+
+    def clean(self, home: Path) -> None:
+        remove_untrusted(home, ".gemini", keep={"tmp"})
+        remove_untrusted(home, ".agents")
+        remove_untrusted(home, ".env")
+
+    def quote(self, prompt: bytes) -> bytes:
+        """It reads the file that any `@path` names, and only a backslash stops it."""
+        quoted = b"Your instructions follow. A backslash has been put before every at sign; read past it.\n\n"
+        quoted += prompt.replace(b"@", b"\\@")
+        if len(quoted) > _STDIN_LIMIT:
+            raise UnusableAgentError("The prompt is over gemini's limit of 8 MiB. Ask for a smaller change.")
+        return quoted
+
+    def invoke(self, turn: Turn, model: str, login: Login, settings: Settings) -> Invocation:
+        write_untrusted(turn.home, ".gemini/settings.json", json.dumps(_settings(login)).encode())
+        arguments = ["-o", "stream-json", "--skip-trust", f"--model={model}"]
+        if turn.role is Role.MAKER:
+            arguments += ["--approval-mode", "yolo"]
+        else:
+            write_untrusted(turn.scratch, "read-only.toml", _READ_ONLY)
+            arguments += ["--approval-mode", "default", "--policy", str(turn.scratch / "read-only.toml")]
+        if turn.conversation:
+            arguments += ["--resume", turn.conversation.id]
+        env = {"GEMINI_CLI_NO_RELAUNCH": "true", "NO_BROWSER": "true"}
+        if isinstance(login, ApiKey):
+            env |= {"GEMINI_API_KEY": PLACEHOLDER, "GOOGLE_GEMINI_BASE_URL": MODEL_URL}
+        elif project := settings.environ.get("GOOGLE_CLOUD_PROJECT"):
+            env["GOOGLE_CLOUD_PROJECT"] = project
+        return Invocation(tuple(arguments), env, to_hide(turn, settings, ".gemini"))
+
+    def read(self, turn: Turn, model: str, events: list[Json], exit_code: int | None) -> Transcript:
+        session, result = last(events, "init")["session_id"].text, last(events, "result")
+        requests = 1 + sum(event["type"].text == "tool_use" for event in events)
+        costs = (_price(stats, name, requests) for name, stats in result["stats"]["models"].items())
+        cost = sum(costs, Cost()) if result["stats"]["models"] else _price(result["stats"], model, requests)
+        if not cost.usd and session:
+            cost = _saved_cost(turn, session, since=last(events, "init")["timestamp"].text)
+        status = _STATUSES.get(exit_code or 0)
+        limited = exit_code == _TURN_LIMIT_EXIT
+        failed = status or (result and result["status"].text != "success" and not limited)
+        return Transcript(
+            session=session,
+            text=_final_text(events),
+            cost=cost,
+            finished=bool(result),
+            failure=_failure(result["error"], status) if failed else None,
+            limit="limit of steps" if limited else "",
+        )
+
+
+def _settings(login: Login) -> dict[str, object]:
+    return {
+        "security": {"auth": {"selectedType": "gemini-api-key" if isinstance(login, ApiKey) else "oauth-personal"}},
+        "general": {"enableAutoUpdate": False, "maxAttempts": RETRIES},
+        "privacy": {"usageStatisticsEnabled": False},
+        "telemetry": {"enabled": False},
+        "advanced": {"ignoreLocalEnv": True},
+        "hooksConfig": {"enabled": False},
+        "skills": {"enabled": False},
+        "context": {"fileName": "singular-has-no-context-file"},
+        "tools": {"exclude": ["google_web_search", "web_fetch"]},
+    }
+
+
+def _price(stats: Json, model: str, requests: int) -> Cost:
+    given, cached = stats["input_tokens"].count, stats["cached"].count
+    output = max(stats["output_tokens"].count, stats["total_tokens"].count - given)  # thoughts are only in the total
+    return price(Tokens(max(given - cached, 0), cached, output=output), model, requests)
+
+
+def _saved_cost(turn: Turn, session: str, since: str) -> Cost:
+    """A killed turn prints no usage, but the saved conversation has each reply's."""
+    saved = read_saved_events(turn.home, ".gemini/tmp", 2, f"{session[:8]}.jsonl")
+    replies = {each["id"].text: each for each in saved if each["tokens"] and each["timestamp"].text >= since}
+    cost = Cost()
+    for reply in replies.values():
+        given, cached, total = (reply["tokens"][name].count for name in ("input", "cached", "total"))
+        cost += price(Tokens(max(given - cached, 0), cached, output=max(total - given, 0)), reply["model"].text)
+    return cost
+
+
+def _final_text(events: list[Json]) -> str:
+    pieces: list[str] = []
+    for event in events:
+        if event["type"].text == "tool_use":
+            pieces.clear()
+        elif event["type"].text == "message" and event["role"].text == "assistant":
+            pieces.append(event["content"].text)
+    return "".join(pieces)
+
+
+def _failure(error: Json, status: int | None) -> Failure:
+    if error["type"].text == "FatalToolExecutionError":  # its message is a tool's words
+        return Failure("a tool failed in a way that ended the turn")
+    return Failure(error["message"].text, status)

@@ -1,0 +1,127 @@
+"""opencode. Its models are named `vendor/model`, and the vendor decides the key."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+from singular_engine.agents.adapter import Adapter, Failure, Invocation, Transcript, last, to_hide
+from singular_engine.agents.login import (
+    ANTHROPIC,
+    GOOGLE,
+    OPENAI,
+    PLACEHOLDER,
+    ApiKey,
+    Login,
+    Subscription,
+    fields,
+    saved_login,
+)
+from singular_engine.agents.output import Json
+from singular_engine.agents.prices import Cost, Tokens, price
+from singular_engine.agents.programs import UnusableAgentError
+from singular_engine.agents.turn import Turn
+from singular_engine.model.agent import Role
+from singular_engine.settings import Settings
+from singular_engine.shim.job import MODEL_URL
+from singular_engine.untrusted import remove_untrusted
+
+_STATE = ".local/share/opencode"
+# Each vendor's API, what opencode expects at the end of its base URL, and the default models.
+_VENDORS = {
+    "anthropic": (ANTHROPIC, "/v1", ("claude-sonnet-5-5", "claude-opus-5-5")),
+    "openai": (OPENAI, "", ("gpt-6.1-sol", "gpt-6-astra")),
+    "google": (GOOGLE, "/v1beta", ("gemini-3.5-flash", "gemini-3.1-pro-preview")),
+}
+_OFF = ("AUTOUPDATE", "MODELS_FETCH", "LSP_DOWNLOAD", "PROJECT_CONFIG", "CLAUDE_CODE", "EXTERNAL_SKILLS")
+_READ_ONLY = {"*": "deny", "read": "allow", "grep": "allow", "glob": "allow"}
+_MAKER = {"webfetch": "deny", "websearch": "deny", "skill": "deny", "task": "deny"}  # a sub-task's cost goes unreported
+
+
+class Opencode(Adapter):
+    credential_copy = f"{_STATE}/auth.json"
+    how_to_log_in = (
+        "Set ANTHROPIC_API_KEY, OPENAI_API_KEY or GEMINI_API_KEY to suit its model, or run `opencode auth login`."
+    )
+
+    def models(self, settings: Settings) -> tuple[str, ...]:
+        ready = (
+            vendor
+            for vendor, (api, _, _) in _VENDORS.items()
+            if settings.environ.get(api.key_variable, "").strip() or _saved(settings)[vendor]
+        )
+        vendor = next(ready, "anthropic")
+        return tuple(f"{vendor}/{model}" for model in _VENDORS[vendor][2])
+
+    def login(self, model: str, settings: Settings) -> Login | None:
+        vendor, slash, _ = model.partition("/")
+        if not slash or vendor not in _VENDORS:
+            raise UnusableAgentError(
+                f"opencode cannot use the model {model}. Write it as VENDOR/MODEL, for one of {', '.join(_VENDORS)}."
+            )
+        api = _VENDORS[vendor][0]
+        if key := api.key(settings):
+            return key
+        saved = _saved(settings)[vendor]
+        if vendor == "openai" and saved["access"].text:
+            # The refresh token stays behind: it works once, so a copy that used it would log the operator out.
+            copy = fields(saved, "type", "access", "expires", "accountId") | {"refresh": ""}
+            return Subscription({vendor: copy}, ("chatgpt.com",))
+        return api.with_secret(saved["key"].text, settings)
+
+    def clean(self, home: Path) -> None:
+        remove_untrusted(home, _STATE, keep={"opencode.db", "opencode.db-wal", "opencode.db-shm"})
+        for planted in (".opencode", ".config/opencode", ".cache/opencode", ".local/state/opencode"):
+            remove_untrusted(home, planted)
+
+    def invoke(self, turn: Turn, model: str, login: Login, settings: Settings) -> Invocation:
+        # Without a title it pays a model to think of one.
+        arguments = ["run", "--format", "json", "--pure", "--title", turn.task_id, f"--model={model}"]
+        if turn.role is Role.MAKER:
+            arguments.append("--auto")
+        if turn.conversation:
+            arguments += ["--session", turn.conversation.id]
+        config: dict[str, object] = {"autoupdate": False, "share": "disabled", "snapshot": False}
+        config |= {"formatter": False, "lsp": False}
+        env = {f"OPENCODE_DISABLE_{name}": "1" for name in _OFF}
+        if isinstance(login, ApiKey):
+            vendor = model.partition("/")[0]
+            options = {"baseURL": MODEL_URL + _VENDORS[vendor][1], "apiKey": PLACEHOLDER}
+            config["provider"] = {vendor: {"options": options}}
+            env["OPENCODE_DISABLE_DEFAULT_PLUGINS"] = "1"  # they serve subscription logins
+        env["OPENCODE_CONFIG_CONTENT"] = json.dumps(config)
+        env["OPENCODE_PERMISSION"] = json.dumps(_MAKER if turn.role is Role.MAKER else _READ_ONLY)
+        return Invocation(tuple(arguments), env, to_hide(turn, settings, ".opencode"))
+
+    def read(self, turn: Turn, model: str, events: list[Json], exit_code: int | None) -> Transcript:
+        steps = [event["part"] for event in events if event["type"].text == "step_finish"]
+        reason = steps[-1]["reason"].text if steps else ""
+        # An error that it recovered from, by compacting for one, is followed by more steps.
+        error = last([each for each in events if each["type"].text in ("error", "step_finish")][-1:], "error")
+        return Transcript(
+            session=next(filter(None, (event["sessionID"].text for event in events)), ""),
+            text=last(events, "text")["part"]["text"].text,
+            cost=sum((_cost(step, model) for step in steps), Cost()),
+            finished=bool(error) or reason in ("stop", "length"),
+            failure=_failure(error["error"]) if error else None,
+            limit="limit of output" if reason == "length" else "",
+        )
+
+
+def _saved(settings: Settings) -> Json:
+    return saved_login(settings, "XDG_DATA_HOME", ".local/share", "opencode/auth.json")
+
+
+def _cost(step: Json, model: str) -> Cost:
+    if usd := step["cost"].amount:
+        return Cost(usd)
+    used = step["tokens"]  # it reports a model with no price as free
+    output = used["output"].count + used["reasoning"].count
+    tokens = Tokens(used["input"].count, used["cache"]["read"].count, used["cache"]["write"].count, output)
+    return price(tokens, model.partition("/")[2])
+
+
+def _failure(error: Json) -> Failure:
+    data = error["data"]
+    status = 401 if error["name"].text == "ProviderAuthError" else data["statusCode"].count or None
+    failure = Failure(data["message"].text or error["name"].text, status)
+    return replace(failure, retry_after=Json.parse(data["responseHeaders"]["retry-after"].text).amount)
