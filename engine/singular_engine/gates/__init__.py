@@ -1,0 +1,1 @@
+"""What a run of the gate showed, and which files decide it."""

@@ -1,0 +1,125 @@
+"""Manifests and lock files: which files they are, and which versions they hold."""
+
+import json
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from singular_engine.gates.shell import calls, resolve
+from singular_engine.gates.tasks import MAKEFILES, text_of
+from singular_engine.model.change import FileChange
+from singular_engine.model.files import Files
+
+_MANIFEST = re.compile(
+    r"""(?:^|/)(?:package\.json|(?:package-lock|npm-shrinkwrap|packages\.lock)\.json|pnpm-(?:lock|workspace)\.yaml
+    |[^/]+\.lock|bun\.lockb|\.npmrc|\.yarnrc(?:\.yml)?|\.pnpmfile\.cjs|patches/[^/]+\.patch|deno\.jsonc?
+    |pyproject\.toml|setup\.(?:py|cfg)|Pipfile|(?:uv|pixi|poetry|pylock[^/]*)\.toml|environment\.ya?ml
+    |[^/]*(?:requirements|constraints)[^/]*\.(?:txt|in)|requirements/[^/]+\.(?:txt|in)
+    |go\.(?:mod|sum|work)|Cargo\.toml|rust-toolchain(?:\.toml)?|Gemfile|[^/]+\.gemspec|composer\.json|mix\.exs
+    |pom\.xml|(?:build|settings)\.gradle(?:\.kts)?|gradle\.(?:lockfile|properties)|libs\.versions\.toml|build\.sbt
+    |[^/]+\.(?:cs|fs|vb)proj|Directory\.(?:Packages|Build)\.props|packages\.config|pubspec\.yaml|Podfile
+    |Package\.(?:swift|resolved)|[^/]+\.cabal|stack\.yaml|deps\.edn|project\.clj|conanfile\.(?:txt|py)|vcpkg\.json
+    |cpanfile|\.(?:python-version|nvmrc|node-version|ruby-version|tool-versions)|\.gitmodules)$""",
+    re.VERBOSE,
+)
+_NUMBER = r"\d+(?:\.[\dx*]+)*(?:[-+.]?[A-Za-z0-9]+(?:\.\d+)*)*"
+_NAME = r"@?[A-Za-z][\w./-]*"
+# A name and its version on one line, as in `a==1`, `a = "1"`, `gem "a", "~> 1"`, `a (1)`, `a@1` and `g:a:1`.
+_PAIR = re.compile(
+    rf"""(?<![\w./@-])({_NAME})(?:\[[\w, -]*\])?
+    (?:["']?\ *=\ *\{{[^}}]*?version\ *=|"\ +[Vv]ersion=|["']?[,:]|\ *[=~!<>]=?=?|@(?:npm:)?|\ )
+    [\ "'(=^~<>v]*({_NUMBER})""",
+    re.VERBOSE,
+)
+_VERSION_LINE = re.compile(rf"""\s*(?:"?version"?\s*[:=]?\s*["']?|<[Vv]ersion>)[=^~v]*({_NUMBER})""")
+_NAME_LINE = re.compile(
+    rf"""\s*(?:"?(?:name|identity)"?\s*[:=]\s*"|<artifactId>|\[[\w.-]*dependencies\.)({_NAME})"""
+    rf"""|\s*["']?/?(?:.*node_modules/)?({_NAME})(?:@.*)?["']?: *\{{?$"""
+)
+_PROPERTY = re.compile(rf"<([\w.-]+)[.-]version>({_NUMBER})<")
+_NOT_DEPENDENCIES = {"version", "lockfileversion", "revision", "specifier", "size", "upload-time", "content-hash"}
+
+Versions = dict[str, set[str]]
+
+
+def is_manifest(path: str, prewarm: str) -> bool:
+    """Whether a change to this file calls for a new install."""
+    return bool(_MANIFEST.search(path)) or path in _named_by(prewarm)
+
+
+def _named_by(prewarm: str) -> set[str]:
+    named: set[str] = set()
+    for call in calls(prewarm):
+        words = [re.sub(r"^(?:--[\w-]+=|-[rc](?=\w))", "", word) for word in call.words]
+        named |= {resolve(call.cwd, word) for word in (*words, *(MAKEFILES if call.program == "make" else ()))}
+    return named
+
+
+def reverted_bumps(changes: Sequence[FileChange], origin: Files, head: Files, after: Files) -> tuple[str, ...]:
+    """The dependencies that a pull request moved from `origin` to `head`, and that `after` moves back.
+
+    `changes` may be the pull request's or the fix's: a reverted manifest is in both.
+    """
+    reverted: set[str] = set()
+    for path in (change.path for change in changes if is_manifest(change.path, "")):
+        texts = [text_of(files, path) for files in (origin, head, after)]
+        old, bumped, now = (_versions(path, text) for text in texts)
+        for name in old.keys() & bumped.keys():
+            left, reached = old[name] - bumped[name], bumped[name] - old[name]
+            if (
+                reached
+                and not reached <= now.get(name, set())
+                and _went_back(left or old[name], reached, now.get(name))
+            ):
+                reverted.add(name)
+    return tuple(sorted(reverted))
+
+
+def _went_back(left: set[str], reached: set[str], now: set[str] | None) -> bool:
+    """To the old version, or to any short of the new. Doing without the dependency altogether is neither."""
+    if not now or now & reached:
+        return False
+    old, new = max(map(_order, left)), max(map(_order, reached))
+    latest = max(map(_order, now))
+    return latest < new if old < new else bool(now & left)
+
+
+def _order(version: str) -> tuple[int, ...]:
+    release = re.match(r"\d{1,18}(?:\.\d{1,18})*", version)
+    numbers = [int(part) for part in release[0].split(".")] if release else []
+    return (*numbers, 0, 0, 0, 0)[:4]
+
+
+def _versions(path: str, text: str) -> Versions:
+    if path.endswith(".json"):
+        try:
+            text = json.dumps(json.loads(text), indent=0)  # one key to a line, however it was saved
+        except (ValueError, RecursionError):
+            return {}
+    versions: Versions = defaultdict(set)
+    python = bool(re.search(r"\.(?:txt|in|py|cfg)$|pyproject", posixpath.basename(path)))
+    for name, version in _pairs(text):
+        if name.lower() not in _NOT_DEPENDENCIES:
+            versions[re.sub(r"[._]", "-", name).lower() if python else name].add(version)
+    return dict(versions)
+
+
+def _pairs(text: str) -> Iterator[tuple[str, str]]:
+    """No format is parsed: all of them put a version beside its name, or on a line soon after it."""
+    subject = None
+    for whole in text.splitlines():
+        line = re.sub(r"(?:^|\s)(?:#|//).*|\w+://\S+", "", whole[:500])
+        if version := _VERSION_LINE.match(line):
+            if subject:
+                yield subject, version[1]
+            subject = None
+            continue
+        if named := _NAME_LINE.match(line):
+            subject = named[1] or named[2]
+        elif line.startswith("["):
+            subject = None
+        if not (named and not line[0].isspace() and "@" in line):  # the heading of a yarn.lock entry gives a range
+            yield from _PROPERTY.findall(line) or _PAIR.findall(
+                re.sub(r""", *<=? *[\d.]+|(?<=\d) +<[\d.]+""", "", line)
+            )

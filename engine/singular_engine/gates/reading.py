@@ -1,0 +1,264 @@
+"""Reads one run of a gate: its observations, then its JUnit reports, then its exit codes and logs."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from singular_engine.gates import signs
+from singular_engine.gates.collecting import Collector, Reported
+from singular_engine.gates.coverage import per_cent
+from singular_engine.gates.excerpt import excerpt
+from singular_engine.gates.junit import Case
+from singular_engine.gates.signatures import COMMAND, Scrubber, shorten
+from singular_engine.model.gate import (
+    Baseline,
+    CaseStatus,
+    CommandResult,
+    Counts,
+    Failure,
+    GateCommand,
+    Inventory,
+    Reading,
+)
+from singular_engine.policy.outcome import Finding, judge
+from singular_engine.shim.job import Ended
+
+_MESSAGE = 1500
+_EXCERPT = 12_000
+_NOTES = 20
+_PRECEDENCE = (CaseStatus.SKIPPED, CaseStatus.PASSED, CaseStatus.FAILED)
+
+
+@dataclass(frozen=True)
+class CommandRun:
+    command: GateCommand
+    ended: Ended
+    log: Path
+    reports: Path
+
+
+@dataclass
+class _Shown:
+    """What one command showed."""
+
+    run: CommandRun
+    reported: Reported
+    scrubber: Scrubber
+
+    @cached_property
+    def lines(self) -> list[str]:
+        try:
+            text = self.run.log.read_bytes().decode(errors="replace")
+        except FileNotFoundError:  # the command never started
+            return []
+        return self.scrubber.text(text).rstrip().split("\n")
+
+    @property
+    def title(self) -> str:
+        return self.scrubber.name(self.run.command.run)
+
+    def failure(self, what: str, output: Sequence[str]) -> Failure:
+        return Failure(
+            signature=self.scrubber.command(self.run.command, self.run.ended.exit_code, output),
+            title=self.title,
+            message=f"{what}\n{excerpt(output, _MESSAGE)}".rstrip(),
+        )
+
+
+def read_gate(
+    runs: Sequence[CommandRun],
+    checkout: Path,
+    written: Sequence[str],
+    *,
+    baseline: Baseline | None,
+    untouched: bool,
+    has_services: bool,
+    secrets: Sequence[str],
+) -> tuple[Reading, Inventory | None]:
+    """`written` are the paths that the gate made in the checkout. `untouched` code is code that no agent has changed."""
+    scrubber = Scrubber(checkout, [run.reports for run in runs], secrets)
+    collector = Collector(scrubber)
+    shown = [_Shown(run, collector.from_folder(run.reports, _cwd(run)), scrubber) for run in runs]
+    loose = collector.from_checkout(written, [_cwd(run) for run in runs])
+    _share_out(loose, shown)
+    found = [_findings(one, untouched, has_services) for one in shown]
+    findings = [finding for some in found for finding in some]
+    reading = judge(findings, [flag for one in shown if (flag := _flag(one))], baseline)
+    inventory = _inventory(case for one in shown for case in one.reported.cases)
+    new = {failure.signature for failure in reading.failures}
+    red = [one for one, some in zip(shown, found, strict=True) if any(f.failure.signature in new for f in some)]
+    reported = [one.reported for one in shown]
+    notes = [note for each in (*reported, loose) for note in (*each.unreadable.values(), *each.notes)]
+    evidence = {
+        "commands": tuple(_result(one.run) for one in shown),
+        # A failure that is acknowledged but was not seen to pass has not been fixed.
+        "fixed": tuple(old for old in reading.fixed if _seen_fixed(old, inventory, reading)),
+        "itemised": any(each.observation or each.cases for each in reported)
+        and not any(signature.startswith(COMMAND) for signature in new),
+        "counts": _counts(inventory),
+        "coverage": per_cent([m for each in reported for m in each.measures] or loose.measures, scrubber),
+        "excerpt": _excerpts(red or [one for one in shown if not one.run.ended.ok]),
+        "notes": tuple(dict.fromkeys(notes))[:_NOTES],
+    }
+    return reading.model_copy(update=evidence), inventory
+
+
+def read_install(prewarm: str, ended: Ended, log: Path, *, untouched: bool) -> Reading:
+    """An install that failed. Once it has worked on the base, the change is what broke it."""
+    run = CommandRun(GateCommand(run=prewarm), ended, log, log.parent)
+    shown = _Shown(run, Reported(), Scrubber(log.parent, (), ()))
+    what = f"timed out after {ended.seconds:.0f} s" if ended.timed_out else f"exited with status {ended.exit_code}"
+    if ended.problem:
+        obstacle: str | None = f"The install could not start: {ended.problem}"
+    else:
+        obstacle = signs.host_fault(shown.lines) or signs.no_network(shown.lines)
+    if untouched and not obstacle:
+        obstacle = f"The install (`{shown.title}`) {what} before any change. Check `prewarm` and this host's tools."
+    finding = Finding(shown.failure(f"The install {what}.", shown.lines), obstacle=obstacle)
+    return judge([finding], (), None).model_copy(update={"commands": (_result(run),), "excerpt": _excerpts([shown])})
+
+
+def _cwd(run: CommandRun) -> str:
+    return "/".join(Path(run.command.cwd).parts)
+
+
+def _result(run: CommandRun) -> CommandResult:
+    ended = run.ended
+    return CommandResult(
+        run=run.command.run, exit_code=ended.exit_code, seconds=ended.seconds, timed_out=ended.timed_out
+    )
+
+
+def _share_out(loose: Reported, shown: Sequence[_Shown]) -> None:
+    """Gives each report in the checkout to the command that most likely wrote it, unless it repeats one of ours."""
+    if not shown:
+        return
+    ours = {(name, case.status) for one in shown for case in one.reported.cases for name in _spellings(case.name)}
+    bare = [one for one in shown if not one.reported.reports]
+    for path, cases in loose.reports.items():
+        if all((_spellings(case.name)[0], case.status) in ours for case in cases):
+            continue
+        failing = [case.name for case in cases if case.status is CaseStatus.FAILED][:5]
+        likelihood = [
+            (
+                any(name in line for name in failing for line in one.lines),
+                path.rpartition("/")[2] in one.run.command.run,
+                one.run.ended.ok != bool(failing),
+                any(one is other for other in bare),
+            )
+            for one in shown
+        ]
+        shown[likelihood.index(max(likelihood))].reported.reports[path] = cases
+    next((one for one in shown if not one.run.ended.ok), shown[0]).reported.unreadable |= loose.unreadable
+
+
+def _spellings(name: str) -> list[str]:
+    """A test's name with its groups and without, free of the punctuation in which reporters differ."""
+    return [re.sub(r"\W", "", text) for text in (name, re.split(r"::| › ", name)[-1], name.partition("::")[2])]
+
+
+def _flag(shown: _Shown) -> str | None:
+    observation = shown.reported.observation
+    if not (observation and observation.infrastructure_failure):
+        return None
+    reason = shown.scrubber.name(observation.infrastructure_reason or "") or "it gave no reason"
+    return f"The gate reported an infrastructure failure: {reason}"
+
+
+def _findings(shown: _Shown, untouched: bool, has_services: bool) -> list[Finding]:
+    ended = shown.run.ended
+    if ended.problem:
+        problem = f"`{shown.title}` could not start: {shorten(shown.scrubber.text(ended.problem), _MESSAGE)}"
+        return [Finding(_opaque(shown, "did not start", problem), obstacle=problem, opaque=True)]
+    findings = _observed(shown) or [
+        _failed_test(case, untouched, has_services) for case in shown.reported.cases if case.status is CaseStatus.FAILED
+    ]
+    if ended.timed_out:
+        what = f"`{shown.title}` did not finish within {ended.seconds:.0f} s and was stopped."
+        obstacle = f"{what} It does so before any change; make it finish on this host." if untouched else None
+        failure = _opaque(shown, "timed out", f"{what}\n{excerpt(shown.lines[-30:], _MESSAGE)}")
+        return [*findings, Finding(failure, obstacle=obstacle, opaque=True)]
+    if not ended.ok and (unexplained := _unexplained(shown, len(findings), untouched, has_services)):
+        findings.append(unexplained)
+    # A full disk cuts reports short, and is then the cause of that too.
+    fault = next((finding.fault for finding in findings if finding.fault), None)
+    return findings + [
+        Finding(_opaque(shown, f"unreadable {name}", note), fault=fault, opaque=True)
+        for name, note in shown.reported.unreadable.items()
+    ]
+
+
+def _opaque(shown: _Shown, kind: str, message: str) -> Failure:
+    return Failure(signature=f"{COMMAND}{shown.title} ({kind})", title=shown.title, message=message.rstrip())
+
+
+def _observed(shown: _Shown) -> list[Finding]:
+    observation, name = shown.reported.observation, shown.scrubber.name
+    return [
+        Finding(Failure(signature=name(each.signature) or "unnamed failure", title=name(each.title or each.signature)))
+        for each in (observation.failures if observation else ())
+    ]
+
+
+def _failed_test(case: Case, untouched: bool, has_services: bool) -> Finding:
+    said = case.error.partition("\n")[0] in case.details
+    message = shorten(case.details if said else f"{case.error}\n{case.details}".strip(), _MESSAGE)
+    return Finding(
+        Failure(signature=case.signature, title=case.title, message=message, path=case.path, line=case.line),
+        fault=signs.host_fault_in_test(case.error, case.details),
+        obstacle=_obstacle(case.error.splitlines(), f"{case.error}\n{case.details}", has_services)
+        if untouched
+        else None,
+    )
+
+
+def _obstacle(lines: Sequence[str], details: str, has_services: bool) -> str | None:
+    return (None if has_services else signs.no_database(lines, details)) or signs.no_network(lines)
+
+
+def _unexplained(shown: _Shown, reported: int, untouched: bool, has_services: bool) -> Finding | None:
+    """The failure of a command that did not exit with 0, unless its reports account for that."""
+    status, lines = shown.run.ended.exit_code, shown.lines
+    missing = signs.no_program(lines, status) if untouched else None
+    if reported:
+        told = {line for case in shown.reported.cases for line in case.details.splitlines()}
+        besides = [line for line in signs.besides_tests(lines) if line not in told]
+        if not besides and (status < 126 or status == reported):  # some runners exit with their count of failures
+            return None
+        what = f"It exited with status {status}, which its failing tests do not explain."
+        return Finding(shown.failure(what, besides or lines[-5:]), obstacle=missing)
+    if _flag(shown):
+        return None
+    return Finding(
+        shown.failure(f"It exited with status {status}.", lines),
+        fault=signs.host_fault(lines),
+        obstacle=missing or (_obstacle(lines, "\n".join(lines), has_services) if untouched else None),
+    )
+
+
+def _inventory(cases: Iterable[Case]) -> Inventory | None:
+    inventory: Inventory = {}
+    for case in cases:
+        inventory[case.signature] = max(case.status, inventory.get(case.signature, case.status), key=_PRECEDENCE.index)
+    return inventory or None
+
+
+def _counts(inventory: Inventory | None) -> Counts | None:
+    return Counts.model_validate(Counter(status.value for status in inventory.values())) if inventory else None
+
+
+def _seen_fixed(old: Failure, inventory: Inventory | None, reading: Reading) -> bool:
+    if inventory and old.signature in inventory:
+        return inventory[old.signature] is CaseStatus.PASSED
+    return not any(failure.signature.startswith(COMMAND) for failure in reading.failures)
+
+
+def _excerpts(shown: Sequence[_Shown]) -> str:
+    shown = shown[:6]
+    headings = [f"$ {one.title}\n" for one in shown]
+    room = _EXCERPT - sum(len(heading.encode()) + 2 for heading in headings)
+    parts = (heading + excerpt(one.lines, room // len(shown)) for heading, one in zip(headings, shown, strict=True))
+    return "\n\n".join(part.rstrip() for part in parts)
