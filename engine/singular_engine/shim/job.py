@@ -6,6 +6,10 @@ from typing import Literal
 MODEL_URL = "{singular-model-url}"
 """In a command's arguments and variables, stands for the address at which its `ModelRoute` answers."""
 
+# On a sandbox's own loopback, above the ports that the kernel hands out.
+PROXY_PORT = 61080
+MODEL_PORT = 61081
+
 
 @dataclass(frozen=True)
 class ModelRoute:
@@ -14,6 +18,51 @@ class ModelRoute:
     upstream: str  # the base URL that MODEL_URL stands for
     header: str
     value: str = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Network:
+    """What the proxy lets a command reach, and how the host itself goes out."""
+
+    hosts: tuple[str, ...] = ()  # "*" is every public host; with none, the command is offered no proxy
+    private: tuple[str, ...] = ()  # the operator's exceptions to the address rule
+    proxies: dict[str, str] = field(default_factory=dict, repr=False)  # the operator's, by "http", "https" and "no"
+    ca_file: str | None = None
+    ca_folder: str | None = None
+
+
+@dataclass(frozen=True)
+class Walls:
+    """A sandbox's file system. The shim lays it out as the command starts, since an earlier one may make its paths."""
+
+    bwrap: str
+    programs: tuple[str, ...]  # real paths of the system and the toolchains
+    links: dict[str, str]  # the symbolic links that lead to them
+    private: tuple[str, ...] = ()  # real paths that are emptied wherever a mount would show them
+    readable: tuple[str, ...] = ()
+    writable: tuple[str, ...] = ()
+    hidden: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A writable view of `base` whose changes go to `folder`: an overlay, or else a copy made there."""
+
+    base: str
+    folder: str
+    overlay: bool
+
+
+@dataclass(frozen=True)
+class Confinement:
+    """What `Sandbox.confine` adds to a command."""
+
+    walls: Walls | None = None  # None without a sandbox
+    network: Network = Network()
+    layer: Layer | None = None
+    services: tuple[tuple[tuple[str, ...], tuple[str, ...]], ...] = ()  # the argv that starts each, and that asks it
+    files: dict[str, str] = field(default_factory=dict)  # written for the command, inside the walls if there are any
+    temp: str | None = None  # a folder to make for this command, with `home` and `tmp` in it, and to remove after
 
 
 @dataclass(frozen=True)
@@ -29,6 +78,7 @@ class Command:
     keep_going: bool = False  # the job goes on when this command fails
     lock: str | None = None  # a file held exclusively while the command runs
     model: ModelRoute | None = None
+    confinement: Confinement = field(default=Confinement(), repr=False)
 
 
 @dataclass(frozen=True)
@@ -45,6 +95,7 @@ class Ended:
     seconds: float
     timed_out: bool = False
     problem: str | None = None  # the command never ran: no such program, the sandbox or a service did not start
+    refused: tuple[str, ...] = ()  # why the proxy turned requests away; the first few reasons
 
     @property
     def ok(self) -> bool:

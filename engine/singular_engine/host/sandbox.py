@@ -1,0 +1,228 @@
+"""The one sandbox for agents, gates, installs and git: turns what a command may reach into a confined command."""
+
+import os
+import re
+import shutil
+import sys
+import tempfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+from urllib.parse import unquote
+
+from singular_engine.errors import ConfigurationError
+from singular_engine.host import diagnosis
+from singular_engine.host.access import Access
+from singular_engine.host.cache import cache_variables, throwaway_layer
+from singular_engine.host.indexes import Indexes, read_indexes
+from singular_engine.host.spool import Spool
+from singular_engine.host.toolchains import View, operator_home, own_python, search_path
+from singular_engine.settings import Settings
+from singular_engine.shim.files import SYSTEM_PATH
+from singular_engine.shim.job import PROXY_PORT, Command, Confinement, Job, Layer, Network, Walls
+from singular_engine.shim.mounts import HOME, UID, beneath
+from singular_engine.shim.redaction import SHORTEST_SECRET
+
+_SETTINGS_FOLDER = "/etc/singular"
+_IDENTITY = {
+    "/etc/passwd": f"singular:x:{UID}:{UID}::{HOME}:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n",
+    "/etc/group": f"singular:x:{UID}:\nnogroup:x:65534:\n",
+    "/etc/hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n",
+    "/etc/nsswitch.conf": "hosts: files\n",
+}
+_LOOPBACK = "localhost,127.0.0.1,::1,0.0.0.0,.localhost,sandbox"
+_SECRET_NAME = r"(?i)(?:^|_)(?:\w*KEY|\w*TOKEN|\w*SECRET|\w*PASSWORD|PASSWD|PASS|PASSPHRASE|CREDENTIALS?|AUTH|PAT)$"
+_SECRET_NAME_PART = r"(?i)(?:^|_)(?:SECRET|PASSWORD|TOKEN|API_KEY)_(?!.*(?:FILE|PATH|DIR|URL|NAME|TYPE|LIMIT)$)"
+
+
+@dataclass(frozen=True)
+class _Programs:
+    """What the operator's machine offers a command. Finding out takes a scan of PATH, so it is kept."""
+
+    paths: tuple[str, ...]
+    links: dict[str, str]
+    credentials: tuple[str, ...]
+    variables: dict[str, str]
+    indexes: Indexes
+
+
+class Sandbox:
+    def __init__(self, settings: Settings, private: tuple[Path, ...] = ()) -> None:
+        self._settings = settings
+        self._environ = settings.environ
+        self._private = tuple(str(path.resolve()) for path in (settings.home, *private))
+        self._programs: dict[bool, tuple[list[int], _Programs]] = {}
+        self._works = settings.sandbox == "none"
+
+    @property
+    def bash(self) -> str:
+        chosen = self._settings.bash_bin
+        if chosen and not (chosen.is_file() and os.access(chosen, os.X_OK)):
+            raise ConfigurationError(f"SINGULAR_BASH_BIN is {chosen}, which is not an executable file.")
+        if found := str(chosen.absolute()) if chosen else self._system_program("bash"):
+            return found
+        raise ConfigurationError("bash is not on PATH. Install it, or set SINGULAR_BASH_BIN.")
+
+    def which(self, program: str) -> str | None:
+        return shutil.which(program, path=":".join(search_path(self._environ)))
+
+    def secrets(self) -> tuple[str, ...]:
+        """The values in the operator's environment that must never be shown."""
+        values: list[str] = []
+        for name, value in self._environ.items():
+            by_name = re.search(_SECRET_NAME, name) or re.search(_SECRET_NAME_PART, name)
+            if by_name and not (value.startswith("/") and os.access(value, os.F_OK)):
+                values.append(value)
+            url = f"://{value}" if name.lower().endswith("_proxy") and "://" not in value else value
+            for user, password in re.findall(r"://([^/\s:@]*):([^/\s]+)@", url):
+                if password != user:  # postgres:postgres is no secret, and would blank out an everyday word
+                    values += (password, unquote(password))
+        return tuple(dict.fromkeys(value for value in values if len(value) >= SHORTEST_SECRET))
+
+    def problem(self) -> str | None:
+        """Why no command can be confined here, and what to do about it."""
+        if self._works:
+            return None
+        if sys.platform != "linux":
+            return diagnosis.not_linux(sys.platform)
+        if not self._system_program("bwrap"):
+            return diagnosis.not_installed()
+        with tempfile.TemporaryDirectory(prefix="singular-probe-") as folder:
+            spool = Spool(Path(folder))
+            probe = Command("probe", ("/bin/sh", "-c", ":"), cwd="/", timeout=30)
+            spool.launch(Job((self.confine(probe, Access(network="public"), spool),)))
+            ending = spool.wait()
+        if ending and ending.commands["probe"].ok:
+            self._works = True
+            return None
+        cause = ending and ending.commands["probe"].problem
+        return diagnosis.will_not_start(cause or "The sandbox did not run a trial command.")
+
+    def confine(self, command: Command, access: Access, spool: Spool) -> Command:
+        """`command`, able to reach only `access`. Its own variables are laid over a clean environment."""
+        bwrap = self._bwrap()
+        programs = self._current_programs(access.toolchains)
+        # Short, whatever the spool's depth, because programs put Unix sockets in their temp folder.
+        temp = None if bwrap else f"/tmp/singular-{os.urandom(8).hex()}"
+        settings_folder = f"{temp}/settings" if temp else _SETTINGS_FOLDER
+        if access.home:
+            access.home.mkdir(0o700, parents=True, exist_ok=True)
+        layer, cache = self._cache(access, spool, bwrap)
+        env = {
+            "HOME": str(access.home.absolute() if access.home else f"{temp}/home" if temp else HOME),
+            "TMPDIR": f"{temp}/tmp" if temp else "/tmp",
+            "LANG": "en_US.UTF-8" if sys.platform == "darwin" else "C.UTF-8",
+            "USER": self._environ.get("USER", "singular") if temp else "singular",
+            **programs.indexes.variables,
+            **programs.indexes.pointers(settings_folder),
+            **cache,
+            **programs.variables,
+            **self._proxy_variables(access, walled=bool(bwrap)),
+            **command.env,
+        }
+        files = {f"{settings_folder}/{name}": text for name, text in programs.indexes.files.items()}
+        if bwrap:
+            files |= _IDENTITY
+            if cargo := programs.indexes.files.get("cargo.toml"):
+                files["/.cargo/config.toml"] = cargo  # cargo looks in every folder above the project
+        confinement = Confinement(
+            walls=self._walls(bwrap, programs, command, access) if bwrap else None,
+            network=self._network(access),
+            layer=layer,
+            services=tuple(
+                ((self.bash, "-c", each.command), (self.bash, "-c", each.ready)) for each in access.services
+            ),
+            files=files,
+            temp=temp,
+        )
+        return replace(command, env=env, confinement=confinement)
+
+    def _bwrap(self) -> str | None:
+        if self._settings.sandbox == "none":
+            return None
+        if found := self._system_program("bwrap"):
+            return found
+        raise ConfigurationError(self.problem())
+
+    def _system_program(self, name: str) -> str | None:
+        return self.which(name) or (None if "PATH" in self._environ else shutil.which(name, path=SYSTEM_PATH))
+
+    def _current_programs(self, toolchains: bool) -> _Programs:
+        """Looked for again when a folder on PATH changes, so that a new tool needs no restart."""
+        folders = search_path(self._environ) if toolchains else ()
+        stamp = [Path(each).stat().st_mtime_ns for each in folders if os.access(each, os.F_OK)]
+        if toolchains not in self._programs or self._programs[toolchains][0] != stamp:
+            self._programs[toolchains] = (stamp, self._find_programs(toolchains))
+        return self._programs[toolchains][1]
+
+    def _find_programs(self, toolchains: bool) -> _Programs:
+        view = View(self._environ, self._private)
+        if bash := self._settings.bash_bin or self.which("bash"):
+            view.show_program(str(Path(bash).absolute()))
+        if not toolchains:
+            return _Programs(view.paths, view.links, tuple(view.credentials), {"PATH": SYSTEM_PATH}, Indexes({}, {}))
+        view.show_toolchains()
+        indexes = read_indexes(self._environ)
+        for path in indexes.paths:
+            view.show(path)
+        for mount in self._settings.sandbox_mounts:
+            path = re.sub(r"^~(?=/|$)", lambda _: str(operator_home(self._environ)), mount)
+            if not path.startswith("/") or not os.access(path, os.F_OK):
+                raise ConfigurationError(f"SINGULAR_SANDBOX_MOUNTS names {mount}, which is not an existing full path.")
+            view.show(path, even_home=True)
+        passed = {name: self._environ[name] for name in self._settings.sandbox_env if name in self._environ}
+        variables = {"PATH": ":".join(view.path), **view.variables, **passed}
+        return _Programs(view.paths, view.links, tuple(view.credentials), variables, indexes)
+
+    def _walls(self, bwrap: str, programs: _Programs, command: Command, access: Access) -> Walls:
+        writable = [*access.writable, *filter(None, (access.home,))]
+        if access.cache and access.cache.writable:
+            writable.append(access.cache.folder.resolve())
+        paths = programs.paths
+        if access.network != "none" or access.services or command.model:
+            paths += tuple(path for path in own_python() if not beneath(path, paths))
+        return Walls(
+            bwrap,
+            paths,
+            programs.links,
+            private=(*self._private, *programs.credentials),
+            readable=tuple(str(path.absolute()) for path in access.readable),
+            writable=tuple(str(path.absolute()) for path in writable),
+            hidden=tuple(str(path.absolute()) for path in access.hidden),
+        )
+
+    def _cache(self, access: Access, spool: Spool, bwrap: str | None) -> tuple[Layer | None, dict[str, str]]:
+        if not access.cache:
+            return None, {}
+        folder = access.cache.folder.resolve()
+        folder.mkdir(parents=True, exist_ok=True)
+        layer = None if access.cache.writable else throwaway_layer(folder, spool.throwaway, bwrap)
+        return layer, cache_variables(f"{layer.folder}/copy" if layer and not bwrap else str(folder))
+
+    def _network(self, access: Access) -> Network:
+        hosts = access.network if isinstance(access.network, tuple) else ("*",) if access.network == "public" else ()
+        return Network(
+            hosts,
+            private=self._settings.sandbox_hosts,
+            proxies=self._operator_proxies(),
+            ca_file=self._environ.get("SSL_CERT_FILE") or None,
+            ca_folder=self._environ.get("SSL_CERT_DIR") or None,
+        )
+
+    def _operator_proxies(self) -> dict[str, str]:
+        def setting(kind: str) -> str | None:
+            return self._environ.get(f"{kind}_proxy") or self._environ.get(f"{kind.upper()}_PROXY")
+
+        proxies = {scheme: setting(scheme) or setting("all") for scheme in ("http", "https")} | {"no": setting("no")}
+        return {kind: value for kind, value in proxies.items() if value}
+
+    def _proxy_variables(self, access: Access, walled: bool) -> dict[str, str]:
+        if access.network in ("none", ()):
+            return {}
+        ours = f"http://127.0.0.1:{PROXY_PORT}"
+        proxies = {"http": ours, "https": ours} if walled else self._operator_proxies()
+        if not proxies:
+            return {}
+        proxies["no"] = ",".join(filter(None, (proxies.get("no"), _LOOPBACK)))
+        variables = {f"{kind}_proxy": value for kind, value in proxies.items()}
+        yarn = {f"YARN_{kind.upper()}_PROXY": value for kind, value in proxies.items() if kind != "no"}
+        return variables | {name.upper(): value for name, value in variables.items()} | yarn

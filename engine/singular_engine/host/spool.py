@@ -1,0 +1,121 @@
+"""The host's side of one attempt: starts its shim, waits for it and cancels it, from any process at any time."""
+
+import fcntl
+import os
+import pickle
+import re
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from singular_engine.shim import processes
+from singular_engine.shim.files import SpoolFiles, read_document, write_document
+from singular_engine.shim.job import Exit, Job
+
+# -I and -S keep the user's modules and site hooks out; our own folder comes after the standard library.
+_SHIM = (
+    *(sys.executable, "-I", "-S", "-X", "utf8", "-c"),
+    "import sys; sys.path.append(sys.argv[1]); from singular_engine.shim.main import main; "
+    "main(sys.argv[2], int(sys.argv[3]))",
+    str(Path(__file__).parents[2]),
+)
+
+
+class Spool:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.absolute()
+        self._files = SpoolFiles(self.folder)
+
+    @property
+    def started(self) -> bool:
+        return self._files.started.exists()
+
+    @property
+    def throwaway(self) -> Path:
+        """A folder that is removed when the job ends."""
+        return self._files.throwaway
+
+    def stdout(self, name: str) -> Path:
+        return self._files.output(name, "out")
+
+    def stderr(self, name: str) -> Path:
+        return self._files.output(name, "err")
+
+    def services_log(self, name: str) -> Path:
+        return self._files.output(name, "services")
+
+    def launch(self, job: Job) -> None:
+        """Starts the job, unless this spool has ever started one."""
+        _check(job)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with _locked(self._files.launch_lock, fcntl.LOCK_EX):
+            if self.started:
+                return
+            # The shim inherits this lock, so it is held without a gap from before `started` exists.
+            with _locked(self._files.lock, fcntl.LOCK_EX) as lock:
+                mark = os.urandom(16).hex()
+                temps = [command.confinement.temp for command in job.commands if command.confinement.temp]
+                write_document(self._files.started, {"mark": mark, "temps": temps})
+                self._spawn(job, mark, lock)
+
+    def wait(self) -> Exit | None:
+        """How the job ended. None if it was lost, or never launched; none of its processes is then alive."""
+        if not self.started:
+            return Exit({}, 0, cancelled=True) if self._files.cancel.exists() else None
+        with _locked(self._files.lock, fcntl.LOCK_SH):
+            ending = self._files.read_exit()
+            if ending is None and (started := read_document(self._files.started)):
+                root = read_document(self._files.process)
+                alive = root.get("birth") and processes.birth(root["pid"]) == root["birth"]
+                processes.end_marked(started["mark"], root["pid"] if alive else None)
+            self._files.remove_throwaways()
+        return ending
+
+    def cancel(self) -> None:
+        """Asks the job to stop, or never to begin. `wait` tells when it has."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self._files.cancel.touch()
+        with suppress(OSError):  # no shim is listening: it has ended, or will see the file when it starts
+            wake = os.open(self._files.wake, os.O_WRONLY | os.O_NONBLOCK)
+            try:
+                os.write(wake, b"!")
+            finally:
+                os.close(wake)
+
+    def _spawn(self, job: Job, mark: str, lock: int) -> None:
+        # Some builds of Python do not start without LD_LIBRARY_PATH.
+        env = {name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"}
+        with self._files.shim_log.open("wb") as log:
+            shim = subprocess.Popen(
+                (*_SHIM, self.folder, str(lock)),
+                cwd="/",
+                env=env | {processes.MARK_VARIABLE: mark},
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                pass_fds=(lock,),
+                start_new_session=True,
+            )
+        threading.Thread(target=shim.wait, name="reap-shim", daemon=True).start()
+        assert shim.stdin
+        with suppress(BrokenPipeError), shim.stdin:  # a shim that died at birth is a lost attempt like any other
+            shim.stdin.write(pickle.dumps(job))
+
+
+def _check(job: Job) -> None:
+    names = [command.name for command in job.commands]
+    if len(set(names)) < len(names) or not all(re.fullmatch(r"[^/\0]{1,200}", name) for name in names):
+        raise ValueError(f"Commands need distinct names that can name files: {names}")
+    if not all(command.argv for command in job.commands):
+        raise ValueError("A command needs a program to run.")
+
+
+@contextmanager
+def _locked(path: Path, how: int) -> Iterator[int]:
+    """Released by closing, never by unlocking, which would also take it from a child that shares it."""
+    with path.open("a+") as file:
+        fcntl.flock(file, how)
+        yield file.fileno()

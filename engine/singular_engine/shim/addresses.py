@@ -1,0 +1,78 @@
+"""The proxy's rules about hosts and addresses, as pure functions."""
+
+from collections.abc import Iterable
+from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
+
+# Spelt out, because what `ipaddress` calls global differs between releases of Python.
+_SPECIAL = tuple(
+    map(
+        ip_network,
+        (
+            *("0.0.0.0/8", "10.0.0.0/8", "100.64.0.0/10", "127.0.0.0/8", "169.254.0.0/16", "172.16.0.0/12"),
+            *("192.0.0.0/24", "192.0.2.0/24", "192.88.99.0/24", "192.168.0.0/16", "198.18.0.0/15"),
+            *("198.51.100.0/24", "203.0.113.0/24", "224.0.0.0/3"),
+            "168.63.129.16/32",  # Azure's host services, at an address that looks public
+            *("2001::/23", "2001:db8::/32", "2002::/16", "3fff::/20"),
+        ),
+    )
+)
+_GLOBAL_UNICAST = ip_network("2000::/3")
+_NAT64 = ip_network("64:ff9b::/96")
+_LOCAL_SUFFIXES = (".localhost", ".local", ".internal", ".lan", ".home.arpa")
+
+
+def is_public(address: str) -> bool:
+    parsed = _unwrapped(address)
+    routed = parsed.version == 4 or parsed in _GLOBAL_UNICAST
+    return routed and not any(parsed in network for network in _SPECIAL)
+
+
+def is_loopback(host: str) -> bool:
+    return host == "localhost" or listed(host, 0, ("127.0.0.0/8", "::1"))
+
+
+def reachable(host: str, port: int, addresses: Iterable[str], private: tuple[str, ...]) -> list[str]:
+    """Those of a host's addresses that may be connected to. `private` is the operator's list of exceptions."""
+    by_name = listed(host, port, private)
+    return [each for each in addresses if by_name or is_public(each) or listed(each, port, private)]
+
+
+def looks_public(name: str) -> bool:
+    """For a name that only an upstream proxy can resolve."""
+    return "." in name and name.rpartition(".")[2][:1].isalpha() and not name.endswith(_LOCAL_SUFFIXES)
+
+
+def listed(host: str, port: int, entries: Iterable[str]) -> bool:
+    """An entry is `*`, a name, `*.name`, an address or a range, and may end in `:port`."""
+    return any(_matches(host.lower().rstrip("."), port, entry.strip().lower()) for entry in entries)
+
+
+def bypasses_proxy(host: str, port: int, no_proxy: str) -> bool:
+    """In NO_PROXY a name also stands for the names beneath it."""
+    names = [entry.removeprefix("*.").lstrip(".") for entry in no_proxy.replace(",", " ").split()]
+    return listed(host, port, (*names, *(f"*.{name}" for name in names)))
+
+
+def _matches(host: str, port: int, entry: str) -> bool:
+    name, colon, wanted = entry.rpartition(":")
+    if not colon or (":" in name and not name.endswith("]")):
+        name, wanted = entry, str(port)
+    if wanted != str(port):
+        return False
+    name = name.strip("[]").rstrip(".")
+    try:
+        address = _unwrapped(host)
+    except ValueError:
+        return name in ("*", host) or (name.startswith("*.") and host.endswith(name[1:]))
+    try:
+        return name == "*" or address in ip_network(name, strict=False)
+    except ValueError:
+        return False
+
+
+def _unwrapped(address: str) -> IPv4Address | IPv6Address:
+    """An IPv6 address may only be another way to write an IPv4 one."""
+    parsed = ip_address(address)
+    if isinstance(parsed, IPv6Address) and (parsed.ipv4_mapped or parsed in _NAT64):
+        return IPv4Address(int(parsed) & 0xFFFFFFFF)
+    return parsed

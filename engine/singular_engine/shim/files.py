@@ -1,0 +1,68 @@
+"""The files of a spool. They outlive an upgrade, so each document carries `v` and only ever gains fields."""
+
+import json
+import subprocess
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from singular_engine.shim.job import Ended, Exit
+
+VERSION = 1
+SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin"
+
+
+class SpoolFiles:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.lock = folder / "lock"  # held for as long as the shim lives
+        self.launch_lock = folder / "launch.lock"
+        self.started = folder / "started"  # the attempt's mark, and what to remove when it is over
+        self.process = folder / "process.json"  # the root of the running command's processes
+        self.cancel = folder / "cancel"
+        self.wake = folder / "wake"  # a FIFO, since a signal could reach a process that has reused the shim's id
+        self.exit = folder / "exit.json"
+        self.shim_log = folder / "shim.log"
+        self.throwaway = folder / ".throwaway"
+
+    def output(self, name: str, stream: str) -> Path:
+        return self.folder / f"{name}.{stream}"
+
+    def write_exit(self, ending: Exit) -> None:
+        write_document(self.exit, asdict(ending))
+
+    def read_exit(self) -> Exit | None:
+        if not (document := read_document(self.exit)):
+            return None
+        commands = {
+            name: Ended(each["exit_code"], each["seconds"], each["timed_out"], each["problem"], tuple(each["refused"]))
+            for name, each in document["commands"].items()
+        }
+        return Exit(commands, document["seconds"], document["cancelled"])
+
+    def remove_throwaways(self) -> None:
+        for folder in (self.throwaway, *read_document(self.started).get("temps", ())):
+            remove_tree(Path(folder))
+
+
+def write_document(path: Path, fields: dict[str, Any]) -> None:
+    draft = path.with_name(f"{path.name}.new")
+    draft.write_text(json.dumps({"v": VERSION, **fields}))
+    draft.replace(path)
+
+
+def read_document(path: Path) -> dict[str, Any]:
+    """Empty if the file is absent, or was cut short by a power failure."""
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (FileNotFoundError, ValueError):
+        return {}
+
+
+def remove_tree(folder: Path) -> None:
+    """A command may leave folders that are read-only, or nested too deep for `shutil.rmtree`."""
+    if folder.is_symlink():
+        folder.unlink(missing_ok=True)
+    for argv in (("rm", "-rf"), ("chmod", "-R", "u+rwX"), ("rm", "-rf")):
+        if folder.exists():
+            subprocess.run((*argv, folder), env={"PATH": SYSTEM_PATH}, stderr=subprocess.DEVNULL, check=False)

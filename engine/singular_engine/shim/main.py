@@ -1,0 +1,152 @@
+"""Runs a job's commands in order, each to its end or its deadline, and writes how they ended."""
+
+import fcntl
+import importlib
+import os
+import pickle
+import resource
+import signal
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from singular_engine.shim import processes
+from singular_engine.shim.events import Events
+from singular_engine.shim.files import SYSTEM_PATH, SpoolFiles
+from singular_engine.shim.job import Command, Confinement, Ended, Exit, Job
+from singular_engine.shim.launcher import Launch
+from singular_engine.shim.redaction import redact
+
+SERVICE_SECONDS = 120  # for all of a command's services to become ready
+_STOPPING = ((signal.SIGINT, 1.0), (signal.SIGTERM, 2.0), (signal.SIGKILL, 1.0))  # each with the grace after it
+_NEVER_RAN = 127
+
+
+def main(folder: str, lock: int) -> None:
+    began = time.monotonic()
+    os.set_inheritable(lock, False)  # a child that held it could release it, or keep it after our death
+    job: Job = pickle.load(sys.stdin.buffer)
+    if any(command.model and command.model.upstream.lower().startswith("https:") for command in job.commands):
+        importlib.import_module("ssl")  # now, since an upgrade may replace our files while the job runs
+    _reset_inheritance()
+    processes.adopt_orphans()
+    files = SpoolFiles(Path(folder))
+    events = Events(files)
+    secrets = (*job.secrets, *(c.model.value.removeprefix("Bearer ") for c in job.commands if c.model))
+    ended: dict[str, Ended] = {}
+    for command in job.commands:
+        if events.cancelled or (end := _run(command, secrets, files, events)) is None:
+            break
+        ended[command.name] = end
+        if not end.ok and not command.keep_going:
+            break
+    files.write_exit(Exit(ended, time.monotonic() - began, events.cancelled))
+    files.remove_throwaways()
+    os._exit(0)
+
+
+def _reset_inheritance() -> None:
+    """A server started by `nohup` or `&` ignores signals, and its commands would ignore them too."""
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
+        signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a core file would hold the job's keys
+
+
+def _run(command: Command, secrets: tuple[str, ...], files: SpoolFiles, events: Events) -> Ended | None:
+    """None if the job was cancelled before the command's turn came."""
+    with ExitStack() as stack:
+        try:
+            for stream in ("out", "err"):
+                files.output(command.name, stream).touch()
+            if command.lock and not _take_lock(Path(command.lock), events, stack):
+                return None
+            _make_throwaways(command.confinement)
+            began = time.monotonic()
+            launch = Launch(command, secrets, files, events, stack)
+        except (OSError, ValueError) as error:
+            cause = f"{error.strerror}: {error.filename}" if isinstance(error, OSError) and error.filename else error
+            return Ended(_NEVER_RAN, 0, problem=redact(f"{command.argv[0]} could not be started: {cause}.", secrets))
+        code, stopped = _supervise(launch, began, command.timeout, events)
+        processes.end_descendants(launch.root, os.environ[processes.MARK_VARIABLE])
+        launch.drain()
+    seconds = time.monotonic() - began
+    problem = None if events.cancelled else _problem(launch, command, files, stopped or code >= 128)
+    return Ended(
+        code,
+        seconds,
+        timed_out=stopped and not problem and not events.cancelled,
+        problem=problem and redact(problem, secrets),
+        refused=tuple(redact(reason, secrets) for reason in launch.proxy.refused),
+    )
+
+
+def _take_lock(path: Path, events: Events, stack: ExitStack) -> bool:
+    """Whoever holds it has a deadline, so this wait needs none; but it must yield to a cancel."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    file = stack.enter_context(path.open("a"))
+    while not events.cancelled:
+        with suppress(BlockingIOError):
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return True
+        events.wait(0.005)
+    return False
+
+
+def _make_throwaways(confinement: Confinement) -> None:
+    if confinement.temp:
+        for folder in ("", "home", "tmp"):
+            Path(confinement.temp, folder).mkdir(0o700)
+    if not confinement.walls:
+        for path, text in confinement.files.items():
+            Path(path).parent.mkdir(parents=True, exist_ok=True)
+            Path(path).write_text(text)
+    if (layer := confinement.layer) and not Path(layer.folder).exists():
+        Path(layer.folder).mkdir(parents=True)
+        if not layer.overlay:
+            # A file that vanishes under the copy is only a miss in the cache, so the exit status does not matter.
+            subprocess.run(("cp", "-a", layer.base, f"{layer.folder}/copy"), env={"PATH": SYSTEM_PATH}, check=False)
+        for folder in ("upper", "work") if layer.overlay else ("copy",):
+            Path(layer.folder, folder).mkdir(exist_ok=True)
+
+
+def _supervise(launch: Launch, began: float, timeout: float, events: Events) -> tuple[int, bool]:
+    """The exit code, and whether we stopped the command."""
+    sent, next_signal = 0, 0.0
+    while (code := _reap(launch)) is None:
+        now = time.monotonic()
+        deadline = began + (min(timeout, SERVICE_SECONDS) if launch.preparing else timeout)
+        if now >= next_signal if sent else now >= deadline or events.cancelled:
+            number, grace = _STOPPING[min(sent, len(_STOPPING) - 1)]
+            processes.signal_group(launch.root, number)  # bubblewrap would not pass a signal on
+            if number == signal.SIGKILL:
+                os.kill(launch.process.pid, number)
+            sent, next_signal = sent + 1, now + grace
+        events.wait((next_signal if sent else deadline) - now)
+    return code, sent > 0
+
+
+def _reap(launch: Launch) -> int | None:
+    """Collects every child that has exited, adopted ones included; the command's exit code if it is among them."""
+    while (child := os.waitpid(-1, os.WNOHANG))[0]:
+        if child[0] == launch.process.pid:
+            code = launch.process.returncode = os.waitstatus_to_exitcode(child[1])
+            return code if code >= 0 else 128 - code
+    return None
+
+
+def _problem(launch: Launch, command: Command, files: SpoolFiles, killed: bool) -> str | None:
+    if launch.preparing:
+        return f"{launch.preparing} {_last_lines(files.output(command.name, 'services'))}".strip()
+    if launch.sandbox_failed and not killed:
+        said = _last_lines(files.output(command.name, "out" if command.output == "log" else "err"))
+        if said.startswith("bwrap: execvp "):
+            return f"{command.argv[0]} could not be started: {said.rpartition(': ')[2]}."
+        return f"The sandbox did not start: {said}"
+    return None
+
+
+def _last_lines(path: Path) -> str:
+    return path.read_bytes()[-1000:].decode(errors="replace").strip() if path.exists() else ""

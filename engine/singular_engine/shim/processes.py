@@ -1,0 +1,121 @@
+"""Finds and ends the processes that a command leaves behind."""
+
+import ctypes
+import os
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+MARK_VARIABLE = "SINGULAR_ATTEMPT_MARK"
+"""Set in the shim and in each process that it starts, so that they can be found when the shim is gone."""
+
+LINUX = sys.platform == "linux"
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+class Process(NamedTuple):
+    pid: int
+    parent: int
+    family: int  # its session on Linux, its process group elsewhere
+    marked: bool
+
+
+def adopt_orphans() -> None:
+    """On Linux every descendant then stays ours, whatever session it moves to."""
+    if LINUX:
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def birth(pid: int) -> str | None:
+    """Tells a process from any later one with the same id."""
+    try:
+        return f"{Path('/proc/sys/kernel/random/boot_id').read_text().strip()}/{int(_stat(pid)[19])}"
+    except OSError:
+        return None
+
+
+def signal_group(leader: int, number: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(leader, number)
+
+
+def end_descendants(root: int, mark: str) -> None:
+    """In the shim, once a command has exited. When the first process of a sandbox is reaped, the rest are gone."""
+    if not LINUX:
+        signal_group(root, signal.SIGKILL)
+        end_marked(mark)
+        return
+    with suppress(ChildProcessError):
+        if os.waitpid(root, os.WNOHANG)[0] == 0:
+            os.kill(root, signal.SIGKILL)
+            os.waitpid(root, 0)
+    with suppress(ChildProcessError):
+        while True:
+            if os.waitpid(-1, os.WNOHANG)[0] == 0:
+                children = [each.pid for each in from_proc(mark) if each.parent == os.getpid()]
+                if children and not _kill(children):
+                    return
+                time.sleep(0.001)
+
+
+def end_marked(mark: str, root: int | None = None) -> None:
+    """Kills what carries the mark, `root`, and their relatives, and returns when none is left."""
+    families: set[int] = set()
+    ours = os.getsid(0) if LINUX else os.getpgrp()
+    while True:
+        table = [each for each in (from_proc if LINUX else from_ps)(mark) if each.family != ours]
+        families |= {each.family for each in table if each.marked or each.pid == root}
+        doomed = {each.pid for each in table if each.family in families}
+        if offshoots := {each.family for each in table if each.parent in doomed} - families:
+            families |= offshoots
+        elif _kill(list(doomed)):
+            time.sleep(0.005)
+        else:
+            return
+
+
+def from_proc(mark: str) -> Iterator[Process]:
+    for pid in (int(entry.name) for entry in os.scandir("/proc") if entry.name.isdigit()):
+        try:
+            stat = _stat(pid)
+        except OSError:
+            continue
+        if stat[0] in b"ZX" and int(stat[17]) <= 1:  # a zombie with other threads is still running
+            continue
+        marked = False
+        with suppress(OSError):
+            marked = f"{MARK_VARIABLE}={mark}".encode() in Path(f"/proc/{pid}/environ").read_bytes()
+        yield Process(pid, int(stat[1]), int(stat[3]), marked)
+
+
+def from_ps(mark: str) -> Iterator[Process]:
+    listing = subprocess.run(
+        ("/bin/ps", "axeww", "-o", "pid=,ppid=,pgid=,stat=,command="), env={}, capture_output=True, check=True
+    )
+    for line in listing.stdout.splitlines():
+        columns = line.split(None, 4)
+        if len(columns) == 5 and all(map(bytes.isdigit, columns[:3])) and not columns[3].startswith(b"Z"):
+            yield Process(int(columns[0]), int(columns[1]), int(columns[2]), f"{MARK_VARIABLE}={mark}".encode() in line)
+
+
+def _stat(pid: int) -> list[bytes]:
+    """The fields after the program's name, which may itself hold spaces and brackets."""
+    return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+
+
+def _kill(pids: list[int]) -> bool:
+    """False if none is ours to kill: outside a sandbox, `sudo` can start a process beyond our reach."""
+    refused = 0
+    for pid in pids:
+        try:
+            os.kill(pid, signal.SIGKILL)
+        except PermissionError:
+            refused += 1
+        except ProcessLookupError:
+            pass
+    return refused < len(pids)

@@ -1,0 +1,205 @@
+"""A command's only ways out: a forward proxy that applies the network rules, and the route to its model."""
+
+import binascii
+import encodings.idna  # noqa: F401 - name resolution would import it later, perhaps from an upgraded Python
+import os
+import re
+import socket
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from typing import TYPE_CHECKING
+from urllib.parse import SplitResult, unquote, urlsplit
+
+from singular_engine.shim import addresses, wire
+from singular_engine.shim.job import ModelRoute, Network
+from singular_engine.shim.wire import Head, Peer, RefusedError
+
+if TYPE_CHECKING:
+    from ssl import SSLContext
+
+_MOST_CONNECTIONS = 200  # further ones wait their turn
+_MOST_REASONS = 10
+_CONNECT_SECONDS = 15
+_KEY_HEADERS = ("authorization", "x-api-key", "x-goog-api-key", "api-key")
+
+
+class Proxy:
+    def __init__(self, network: Network, model: ModelRoute | None) -> None:
+        self._network = network
+        self._model = model
+        self._slots = threading.Semaphore(_MOST_CONNECTIONS)
+        self._peers: set[Peer] = set()
+        self._closed = False
+        self._tls: SSLContext | None = None
+        self.refused: list[str] = []
+        # Without a sandbox the route is on the host's loopback, where other users must not be able to guess it.
+        self.model_path = f"/{os.urandom(12).hex()}"
+
+    def accept(self, listener: socket.socket, for_model: bool) -> bool:
+        """Takes one waiting connection, unless too many are open."""
+        if not self._slots.acquire(blocking=False):
+            return False
+        try:
+            connection = listener.accept()[0]
+        except OSError:
+            self._slots.release()
+            return False
+        serve = self._serve_model if for_model else self._serve_forward
+        threading.Thread(target=self._handle, args=(connection, serve), daemon=True).start()
+        return True
+
+    def close(self) -> None:
+        self._closed = True
+        for peer in self._peers.copy():
+            peer.shut()
+
+    def _handle(self, connection: socket.socket, serve: Callable[[Peer, Head, ExitStack], None]) -> None:
+        with suppress(OSError), ExitStack() as stack:
+            stack.callback(self._slots.release)
+            connection.setblocking(True)
+            client = self._track(connection, stack)
+            try:
+                request = client.read_head()
+                if not re.fullmatch(r"[A-Z]+ [!-~]+ HTTP/1\.[01]", request.line):
+                    raise RefusedError(400, "That is not HTTP.")
+                wire.body_length(request)
+                serve(client, request, stack)
+            except RefusedError as error:
+                if error.status == 403 and str(error) not in self.refused and len(self.refused) < _MOST_REASONS:
+                    self.refused.append(str(error))
+                wire.refuse(client, error.status, str(error))
+            except OSError as error:
+                wire.refuse(client, 502, f"The host could not be reached: {error.strerror or error}.")
+            except ValueError:
+                wire.refuse(client, 400, "That is not a valid address.")
+
+    def _track(self, connection: socket.socket, stack: ExitStack) -> Peer:
+        stack.callback(connection.close)
+        peer = Peer(connection)
+        self._peers.add(peer)
+        stack.callback(self._peers.discard, peer)
+        stack.callback(peer.close)
+        if self._closed:
+            raise ConnectionAbortedError
+        return peer
+
+    def _serve_forward(self, client: Peer, request: Head, stack: ExitStack) -> None:
+        method, target, _ = request.line.split(" ")
+        url = urlsplit(f"https://{target}" if method == "CONNECT" else target)
+        if method != "CONNECT" and url.scheme != "http":
+            raise RefusedError(400, "Use CONNECT, or a whole http:// URL.")
+        host, port = _endpoint(url)
+        if not addresses.listed(host, port, self._network.hosts):
+            raise RefusedError(403, f"{host} is not listed under `network` in singular.config.json.")
+        via = self._upstream_proxy(url)
+        checked = self._resolve(host, port, via)
+        if method == "CONNECT":
+            wire.tunnel(client, self._tunnel(url, via, stack) if via else self._connect(checked, port, stack))
+        else:
+            server = self._connect_to_proxy(via, stack) if via else self._connect(checked, port, stack)
+            wire.exchange(client, server, _addressed(request, url, via))
+
+    def _serve_model(self, client: Peer, request: Head, stack: ExitStack) -> None:
+        assert self._model
+        method, target, _ = request.line.split(" ")
+        url = beneath_upstream(self._model.upstream, self.model_path, target)
+        if url is None or method in ("CONNECT", "TRACE"):  # TRACE would echo the key
+            raise RefusedError(403, "That request is not for the model's API.")
+        host, port = _endpoint(url)
+        via = None if addresses.is_loopback(host) else self._upstream_proxy(url)
+        if url.scheme == "https":
+            plain = self._tunnel(url, via, stack) if via else self._connect([host], port, stack)
+            server, via = self._secure(plain, host, stack), None
+        else:
+            server = self._connect_to_proxy(via, stack) if via else self._connect([host], port, stack)
+        keyless = _addressed(request, url, via).without(self._model.header.lower(), *_KEY_HEADERS)
+        wire.exchange(client, server, keyless.plus((self._model.header, self._model.value.strip())))
+
+    def _resolve(self, host: str, port: int, via: SplitResult | None) -> list[str]:
+        private = self._network.private
+        try:
+            found = [str(each[4][0]) for each in socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)]
+        except socket.gaierror:
+            if via and (addresses.looks_public(host) or addresses.listed(host, port, private)):
+                return []
+            raise
+        allowed = addresses.reachable(host, port, found, private)
+        if not allowed or (via and allowed != found):  # an upstream proxy might pick any of them
+            raise RefusedError(403, f"{host}:{port} is a private address; SINGULAR_SANDBOX_HOSTS can allow it.")
+        return allowed
+
+    def _upstream_proxy(self, url: SplitResult) -> SplitResult | None:
+        proxy = self._network.proxies.get(url.scheme)
+        if not proxy or addresses.bypasses_proxy(*_endpoint(url), self._network.proxies.get("no", "")):
+            return None
+        via = urlsplit(proxy if "://" in proxy else f"http://{proxy}")
+        if via.scheme != "http":
+            raise RefusedError(502, f"The server's {url.scheme}_proxy must be an http:// URL.")
+        return via
+
+    def _connect(self, hosts: list[str], port: int, stack: ExitStack) -> Peer:
+        failure = OSError("it has no address")
+        for host in hosts:
+            try:
+                connection = socket.create_connection((host, port), _CONNECT_SECONDS)
+            except OSError as error:
+                failure = error
+            else:
+                connection.settimeout(None)
+                return self._track(connection, stack)
+        raise failure
+
+    def _connect_to_proxy(self, via: SplitResult, stack: ExitStack) -> Peer:
+        host, port = _endpoint(via)
+        return self._connect([host], port, stack)
+
+    def _tunnel(self, url: SplitResult, via: SplitResult, stack: ExitStack) -> Peer:
+        host, port = _endpoint(url)
+        target = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+        server = self._connect_to_proxy(via, stack)
+        server.socket.sendall(Head(f"CONNECT {target} HTTP/1.1", (("Host", target), *_login(via))).encode())
+        if not re.match(r"\S+ 2\d\d", answer := server.read_head().line):
+            raise RefusedError(502, f"The upstream proxy answered {answer[:100]}.")
+        return server
+
+    def _secure(self, plain: Peer, host: str, stack: ExitStack) -> Peer:
+        import ssl  # loaded at the shim's start, for a job that needs it
+
+        self._tls = self._tls or ssl.create_default_context(
+            cafile=self._network.ca_file, capath=self._network.ca_folder
+        )
+        return self._track(self._tls.wrap_socket(plain.socket, server_hostname=host), stack)
+
+
+def beneath_upstream(upstream: str, prefix: str, target: str) -> SplitResult | None:
+    """Where a request to the model route goes; None if any server might read it as leaving the upstream URL."""
+    path, _, query = target.partition("?")
+    rest = path.removeprefix(prefix)
+    decoded = unquote(rest)
+    if rest == path or rest[:1] not in ("", "/") or re.search(r"(^|/)\.\.|[\\%#\0- ]", decoded):
+        return None
+    base = urlsplit(upstream)
+    return base._replace(path=base.path.rstrip("/") + rest, query="&".join(filter(None, (base.query, query))))
+
+
+def _endpoint(url: SplitResult) -> tuple[str, int]:
+    if not re.fullmatch(r"[\w.:-]{1,253}", url.hostname or "", re.ASCII):
+        raise ValueError(url.hostname)
+    return (url.hostname or "").rstrip("."), url.port or (443 if url.scheme == "https" else 80)
+
+
+def _addressed(request: Head, url: SplitResult, via: SplitResult | None) -> Head:
+    """The request as the next hop wants it, naming the host that was checked and no other."""
+    method, _, version = request.line.split(" ")
+    authority = url.netloc.rpartition("@")[2]
+    target = (f"http://{authority}" if via else "") + (url.path or "/") + (f"?{url.query}" if url.query else "")
+    headers = request.without("host").closing().headers
+    return Head(f"{method} {target} {version}", (("Host", authority), *headers, *(_login(via) if via else ())))
+
+
+def _login(via: SplitResult) -> tuple[tuple[str, str], ...]:
+    if via.username is None:
+        return ()
+    pair = unquote(f"{via.username}:{via.password or ''}").encode()
+    return (("Proxy-Authorization", f"Basic {binascii.b2a_base64(pair, newline=False).decode()}"),)
