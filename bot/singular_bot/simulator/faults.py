@@ -1,0 +1,105 @@
+"""Failures that a story arranges ahead of the requests that will meet them."""
+
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Literal
+
+from singular_bot.simulator.rate_limits import primary_limit, secondary_limit
+from singular_bot.simulator.traffic import Reply, Request, matches
+
+Kind = Literal["fail", "hang", "lose", "before", "after"]
+
+
+@dataclass(eq=False)
+class Fault:
+    kind: Kind
+    method: str
+    pattern: str
+    times: int | None
+    reply: Callable[[], Reply] | None = None
+    callback: Callable[[], object] | None = None
+    hits: int = 0
+    released: bool = False
+
+    def release(self) -> None:
+        """Match nothing more, and let any request that hangs here go through."""
+        self.released = True
+
+
+class Faults:
+    def __init__(self, now: Callable[[], datetime]) -> None:
+        self._now = now
+        self._lock = threading.Lock()
+        self._faults: list[Fault] = []
+
+    def fail(
+        self,
+        method: str,
+        pattern: str,
+        status: int = 502,
+        *,
+        headers: Mapping[str, str] | None = None,
+        body: Any = None,
+        times: int | None = 1,
+    ) -> Fault:
+        """Answer in GitHub's place; the request has no effect."""
+        reply = Reply({"message": "Server Error"} if body is None else body, status, headers or {})
+        return self._add(Fault("fail", method, pattern, times, lambda: reply))
+
+    def rate_limit(
+        self,
+        method: str,
+        pattern: str,
+        *,
+        secondary: bool = False,
+        seconds: float = 60,
+        status: int = 403,
+        retry_after: bool = True,
+        times: int | None = 1,
+    ) -> Fault:
+        """A secondary limit says when to come back only if `retry_after`; a primary one gives the time of its reset."""
+
+        def reply() -> Reply:
+            if secondary:
+                return Reply.refusing(secondary_limit(seconds if retry_after else None, status))
+            return Reply.refusing(primary_limit(self._now().timestamp() + seconds, status))
+
+        return self._add(Fault("fail", method, pattern, times, reply))
+
+    def hang(self, method: str, pattern: str, *, times: int | None = 1) -> Fault:
+        """Say nothing until released. If the client gives up first, the request has no effect."""
+        return self._add(Fault("hang", method, pattern, times))
+
+    def lose_reply(self, method: str, pattern: str, status: int | None = None, *, times: int | None = 1) -> Fault:
+        """Apply the request, and then cut the connection, or answer with the status as a gateway would."""
+        reply = None if status is None else lambda: Reply({"message": "Server Error"}, status)
+        return self._add(Fault("lose", method, pattern, times, reply))
+
+    def before(self, method: str, pattern: str, callback: Callable[[], object], *, times: int | None = 1) -> Fault:
+        return self._add(Fault("before", method, pattern, times, callback=callback))
+
+    def after(self, method: str, pattern: str, callback: Callable[[], object], *, times: int | None = 1) -> Fault:
+        """Call back once the request has had its effect, and before the client hears of it."""
+        return self._add(Fault("after", method, pattern, times, callback=callback))
+
+    def clear(self) -> None:
+        with self._lock:
+            for fault in self._faults:
+                fault.release()
+            self._faults.clear()
+
+    def take(self, request: Request, *kinds: Kind, limit: int | None = None) -> list[Fault]:
+        """The faults that this request meets, in the order in which they were arranged."""
+        with self._lock:
+            armed = (fault for fault in self._faults if not fault.released and fault.hits != fault.times)
+            met = [fault for fault in armed if fault.kind in kinds and matches(fault.method, fault.pattern, request)]
+            for fault in met[:limit]:
+                fault.hits += 1
+            return met[:limit]
+
+    def _add(self, fault: Fault) -> Fault:
+        with self._lock:
+            self._faults.append(fault)
+        return fault

@@ -1,0 +1,74 @@
+"""Actions jobs, their workflow runs and their logs."""
+
+import secrets
+from datetime import timedelta
+from functools import partial
+
+from singular_bot.simulator.records import Job, WorkflowRun
+from singular_bot.simulator.refusals import Refusal, not_found
+from singular_bot.simulator.rest.routing import REPO, Call, Routes, only
+from singular_bot.simulator.shapes import checks as shapes
+from singular_bot.simulator.traffic import Reply, Request, UnknownRoute
+from singular_bot.simulator.world import World
+
+routes = Routes()
+
+LOG_PATH = "/job-logs.txt"
+
+
+def _jobs(call: Call) -> list[Job]:
+    return [run for run in call.repo.check_runs if isinstance(run, Job)]
+
+
+def _job(call: Call) -> Job:
+    return only(job for job in _jobs(call) if job.id == int(call["id"]))
+
+
+def _run(call: Call) -> WorkflowRun:
+    return only(run for run in call.repo.workflow_runs if run.id == int(call["id"]))
+
+
+@routes.add("GET", REPO + "/actions/jobs/{id:int}", "actions:read")
+def get_job(call: Call) -> Reply:
+    return Reply(shapes.job(call.site, _job(call)))
+
+
+@routes.add("GET", REPO + "/actions/runs/{id:int}", "actions:read")
+def get_workflow_run(call: Call) -> Reply:
+    return Reply(shapes.workflow_run(call.site, _run(call)))
+
+
+@routes.add("GET", REPO + "/actions/runs/{id:int}/jobs", "actions:read")
+def list_jobs(call: Call) -> Reply:
+    run = _run(call)
+    jobs = [job for job in _jobs(call) if job.run is run]
+    if call.query.get("filter", "latest") == "latest":
+        jobs = list({job.name: job for job in jobs}.values())
+    return call.page(jobs, partial(shapes.job, call.site), "jobs")
+
+
+@routes.add("GET", REPO + "/actions/jobs/{id:int}/logs", "installation", "actions:read")
+def redirect_to_log(call: Call) -> Reply:
+    job, signature = _job(call), secrets.token_urlsafe()
+    if job.status != "completed":
+        raise not_found()
+    if job.log_expired:
+        raise Refusal(410, "Gone")
+    call.world.log_links[signature] = job, call.world.now() + timedelta(seconds=call.world.log_url_lifetime)
+    return Reply(status=302, headers={"location": f"{call.site.logs}{LOG_PATH}?sig={signature}"})
+
+
+def download_log(world: World, request: Request) -> Reply:
+    """The storage service, which is not GitHub: its URL is the only credential, and it must never see a token."""
+    if (request.method, request.path) != ("GET", LOG_PATH):
+        raise UnknownRoute
+    if "authorization" in request.headers:
+        return _storage_error(401, "InvalidAuthenticationInfo")
+    link = world.log_links.get(request.query.get("sig", ""))
+    if link is None or link[1] <= world.now():
+        return _storage_error(403, "AuthenticationFailed")
+    return Reply(link[0].log, headers={"content-type": "text/plain"})
+
+
+def _storage_error(status: int, code: str) -> Reply:
+    return Reply(f"<Error><Code>{code}</Code></Error>".encode(), status, {"content-type": "application/xml"})

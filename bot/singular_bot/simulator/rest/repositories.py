@@ -1,0 +1,153 @@
+"""A repository and what git holds in it."""
+
+import base64
+from functools import partial
+from urllib.parse import quote
+
+from singular_bot.simulator.bare import Entry
+from singular_bot.simulator.refusals import Json, Refusal
+from singular_bot.simulator.rest.routing import REPO, Call, Routes, found, only
+from singular_bot.simulator.shapes import accounts
+from singular_bot.simulator.shapes import repositories as shapes
+from singular_bot.simulator.story.installations import PERMISSION_OF_ROLE
+from singular_bot.simulator.traffic import Reply
+
+routes = Routes()
+
+MAX_INLINE_BYTES = 1024 * 1024
+MAX_COMPARED_COMMITS = 250
+MAX_LISTED_FILES = 300
+
+
+def _commit(call: Call, sha: str) -> Json:
+    return shapes.commit(call.site, call.repo, call.repo.git.commit(sha))
+
+
+def _files(call: Call, base: str | None, head: str) -> list[Json]:
+    changes = call.repo.git.changes(base, head)[:MAX_LISTED_FILES]
+    return [shapes.file_change(call.site, call.repo, head, change) for change in changes]
+
+
+@routes.add("GET", REPO, "metadata:read")
+def get_repository(call: Call) -> Reply:
+    return Reply(shapes.full_repository(call.site, call.repo))
+
+
+@routes.add("GET", REPO + "/collaborators/{login}/permission", "installation", "metadata:read")
+def get_permission(call: Call) -> Reply:
+    user = call.world.users.get(call["login"].lower())
+    if user is None:
+        raise Refusal(404, f"{call['login']} is not a user")
+    anyone = "" if call.repo.private else "read"
+    role = "admin" if user == call.repo.owner else call.repo.roles.get(user.login, anyone)
+    account = {**accounts.user(call.site, user), "role_name": role}
+    return Reply({"permission": PERMISSION_OF_ROLE.get(role, "none"), "role_name": role, "user": account})
+
+
+@routes.add("GET", REPO + "/git/ref/{ref:path}", "contents:read")
+def get_ref(call: Call) -> Reply:
+    refs = call.repo.git.refs()
+    if not refs:
+        raise Refusal(409, "Git Repository is empty.")
+    ref, url = f"refs/{call['ref']}", shapes.api_url(call.site, call.repo)
+    sha = found(refs.get(ref))
+    target = {"type": call.repo.git.text("cat-file", "-t", sha), "sha": sha, "url": f"{url}/git/commits/{sha}"}
+    node_id = accounts.node_id("REF", ref)
+    return Reply({"ref": ref, "node_id": node_id, "url": f"{url}/git/{quote(ref)}", "object": target})
+
+
+@routes.add("GET", REPO + "/branches/{branch:path}", "contents:read")
+def get_branch(call: Call) -> Reply:
+    name = call["branch"]
+    sha = call.repo.branches.get(name)
+    if sha is None:
+        raise Refusal(404, "Branch not found")
+    url, rules = f"{shapes.api_url(call.site, call.repo)}/branches/{quote(name)}", call.repo.rules_for(name)
+    return Reply(
+        {
+            "name": name,
+            "commit": _commit(call, sha),
+            "_links": {"self": url, "html": f"{shapes.web_url(call.site, call.repo)}/tree/{quote(name)}"},
+            "protected": bool(rules),
+            "protection": {"enabled": any(rule.ruleset_id is None for rule in rules)},
+            "protection_url": f"{url}/protection",
+        }
+    )
+
+
+@routes.add("GET", REPO + "/rules/branches/{branch:path}", "metadata:read")
+def list_rules(call: Call) -> Reply:
+    rules = [rule for rule in call.repo.rules_for(call["branch"]) if rule.ruleset_id]
+    return call.page(rules, partial(shapes.rule, call.repo))
+
+
+@routes.add("GET", REPO + "/commits/{ref:path}", "contents:read")
+def get_commit(call: Call) -> Reply:
+    if not call.repo.branches:
+        raise Refusal(409, "Git Repository is empty.")
+    commit = call.repo.git.commit(call.commit(call["ref"]))
+    files = _files(call, next(iter(commit.parents), None), commit.sha)
+    return Reply({**shapes.commit(call.site, call.repo, commit), "files": files})
+
+
+@routes.add("GET", REPO + "/compare/{range:path}", "contents:read")
+def compare(call: Call) -> Reply:
+    git = call.repo.git
+    base_name, _, head_name = call["range"].partition("...")
+    base, head = (found(git.resolve(name.removeprefix(f"{call.repo.owner.login}:"))) for name in (base_name, head_name))
+    common = git.merge_base(base, head)
+    if common is None:
+        raise Refusal(404, f"No common ancestor between {base_name} and {head_name}.")
+    commits, behind = git.commits("--reverse", f"{base}..{head}"), git.count(head, base)
+    status = ("diverged" if behind else "ahead") if commits else ("behind" if behind else "identical")
+    page = f"{shapes.web_url(call.site, call.repo)}/compare/{base}...{head}"
+    shape = partial(shapes.commit, call.site, call.repo)
+    paged = "page" in call.query or "per_page" in call.query
+    listed = call.page(commits, shape) if paged else Reply([shape(each) for each in commits[-MAX_COMPARED_COMMITS:]])
+    body = {
+        "url": f"{shapes.api_url(call.site, call.repo)}/compare/{base}...{head}",
+        "html_url": page,
+        "permalink_url": page,
+        "diff_url": f"{page}.diff",
+        "patch_url": f"{page}.patch",
+        "base_commit": _commit(call, base),
+        "merge_base_commit": _commit(call, common),
+        "status": status,
+        "ahead_by": len(commits),
+        "behind_by": behind,
+        "total_commits": len(commits),
+        "commits": listed.body,
+        "files": _files(call, common, head),
+    }
+    return Reply(body, headers=listed.headers)
+
+
+@routes.add("GET", REPO + "/contents", "contents:read")
+@routes.add("GET", REPO + "/contents/{path:path}", "contents:read")
+def get_contents(call: Call) -> Reply:
+    git, path = call.repo.git, call.parameters.get("path", "").strip("/")
+    ref = call.query.get("ref") or call.repo.default_branch
+    sha = git.resolve(ref)
+    if sha is None:
+        raise Refusal(404, f"No commit found for the ref {ref}" if call.repo.branches else "This repository is empty.")
+    shape = partial(shapes.content, call.site, call.repo, sha)
+    if not path:
+        return Reply([shape(entry) for entry in git.entries(sha)])
+    entry = only(each for each in git.entries(sha, path.replace("\0", "")) if each.path == path)
+    match shapes.ENTRY_TYPES[entry.mode]:
+        case "dir":
+            return Reply([shape(child) for child in git.entries(sha, f"{path}/")])
+        case "symlink":
+            return Reply({**shape(entry), "target": git.blob(entry.sha).decode(errors="replace")})
+        case "submodule":
+            return Reply({**shape(entry), "submodule_git_url": ""})
+        case _:
+            return _file(call, entry, shape(entry))
+
+
+def _file(call: Call, entry: Entry, shape: Json) -> Reply:
+    if ".raw" in call.request.headers.get("accept", ""):
+        return Reply(call.repo.git.blob(entry.sha), headers={"content-type": "application/vnd.github.raw"})
+    if entry.size > MAX_INLINE_BYTES:
+        return Reply({**shape, "encoding": "none", "content": ""})
+    return Reply({**shape, "encoding": "base64", "content": base64.encodebytes(call.repo.git.blob(entry.sha)).decode()})

@@ -1,0 +1,134 @@
+"""Git over HTTP. `git http-backend` does the transport; access and push rules are decided before it runs."""
+
+import base64
+import re
+import subprocess
+import tempfile
+from dataclasses import replace
+from urllib.parse import urlencode
+
+from singular_bot.simulator.bare import NO_COMMIT, git_environment, http_backend
+from singular_bot.simulator.credentials import Token
+from singular_bot.simulator.push_rules import Rejection, Update, judge
+from singular_bot.simulator.records import RefusedPush, Repository
+from singular_bot.simulator.refusals import Refusal
+from singular_bot.simulator.story.branches import Branches
+from singular_bot.simulator.traffic import Reply, Request
+
+GIT_PATH = re.compile(r"/(?P<name>[^/]+/[^/]+?)(?:\.git)?/(?P<service>info/refs|git-upload-pack|git-receive-pack)")
+
+
+def answer(world: Branches, request: Request, full_name: str, service: str) -> Reply:
+    pushing = "git-receive-pack" in (service, request.query.get("service"))
+    with world.lock:
+        try:
+            repo, token = _admit(world, request, full_name, pushing)
+        except Refusal as refusal:
+            headers = {"content-type": "text/plain", "www-authenticate": 'Basic realm="GitHub"'}
+            return Reply(f"{refusal.body['message']}\n".encode(), refusal.status, headers)
+        if token and service == "git-receive-pack":
+            return _receive(world, repo, token, request)
+    return _backend(repo, request, service)
+
+
+def _admit(world: Branches, request: Request, full_name: str, pushing: bool) -> tuple[Repository, Token | None]:
+    repo = world.find_repository(full_name) or world.former_names.get(full_name.lower())
+    token = _token(world, request.headers["authorization"]) if "authorization" in request.headers else None
+    if repo and not repo.private and not pushing:
+        return repo, token
+    if token is None:
+        raise Refusal(401, "Repository not found.")
+    if repo is None or (repo.private and not token.covers(repo)):
+        raise Refusal(404, "Repository not found.")
+    if not (token.covers(repo) and token.allows("contents", "write" if pushing else "read")):
+        denied = f"Permission to {repo.full_name}.git denied to {world.app.login}."
+        raise Refusal(403, "Write access to repository not granted." if repo.private else denied)
+    return repo, token
+
+
+def _token(world: Branches, authorization: str) -> Token:
+    bad = Refusal(401, "Invalid username or token. Password authentication is not supported for Git operations.")
+    scheme, _, encoded = authorization.partition(" ")
+    try:
+        user, _, password = base64.b64decode(encoded).decode().partition(":")
+    except ValueError:
+        raise bad from None
+    if scheme.lower() != "basic" or user != "x-access-token":
+        raise bad
+    try:
+        return world.authenticate(password)
+    except Refusal as refusal:
+        raise (bad if refusal.status == 401 else refusal) from None
+
+
+def _receive(world: Branches, repo: Repository, token: Token, request: Request) -> Reply:
+    updates, pack = _parse_push(request.body)
+    # The objects are held apart while they are judged, so that a refused commit cannot be fetched afterwards.
+    with tempfile.TemporaryDirectory(dir=world.folder) as quarantine:
+        objects = {"GIT_OBJECT_DIRECTORY": quarantine, "GIT_ALTERNATE_OBJECT_DIRECTORIES": f"{repo.git.path}/objects"}
+        git = replace(repo.git, environment=objects)
+        if pack and git.attempt("unpack-objects", "-q", stdin=pack).returncode:
+            raise Refusal(400, "The pack is damaged")
+        verdicts = {update: judge(repo, git, update, token.allows("workflows", "write")) for update in updates}
+    if any(verdicts.values()):
+        refused = [
+            RefusedPush(each.branch or each.ref, verdict.reason) for each, verdict in verdicts.items() if verdict
+        ]
+        repo.refused_pushes += refused
+        return _rejection(verdicts)
+    before = repo.branches
+    reply = _backend(repo, request, "git-receive-pack")
+    after = repo.branches
+    for branch in (update.branch for update in updates):
+        if branch and before.get(branch) != after.get(branch):
+            world.branch_moved(repo, branch, before.get(branch), after.get(branch), world.app.login)
+    return reply
+
+
+def _parse_push(body: bytes) -> tuple[list[Update], bytes]:
+    """A push is its ref updates, one to a packet, then an empty packet, then the pack."""
+    updates, position = [], 0
+    try:
+        while length := int(body[position : position + 4], 16):
+            line = body[position + 4 : position + length].partition(b"\0")[0].decode().rstrip("\n")
+            position += length
+            if not line.startswith("shallow "):
+                old, new, ref = line.split(" ")
+                updates.append(Update(ref, None if old == NO_COMMIT else old, None if new == NO_COMMIT else new))
+    except ValueError:
+        raise Refusal(400, "This is not a git push") from None
+    return updates, body[position + 4 :]
+
+
+def _packet(data: bytes) -> bytes:
+    return b"%04x%s" % (len(data) + 4, data)
+
+
+def _rejection(verdicts: dict[Update, Rejection | None]) -> Reply:
+    """Git's status report. A hook could refuse as well, but could not choose the reason that git prints."""
+    report, messages = _packet(b"unpack ok\n"), b""
+    for update, verdict in verdicts.items():
+        report += _packet(f"ng {update.ref} {verdict.reason if verdict else 'failed'}\n".encode())
+        if verdict and verdict.message:
+            messages += _packet(b"\x02" + verdict.message.encode())
+    body = messages + _packet(b"\x01" + report + b"0000") + b"0000"
+    return Reply(body, headers={"content-type": "application/x-git-receive-pack-result"})
+
+
+def _backend(repo: Repository, request: Request, service: str) -> Reply:
+    environment = git_environment() | {
+        "GIT_PROJECT_ROOT": str(repo.git.path.parent),
+        "GIT_HTTP_EXPORT_ALL": "1",
+        "PATH_INFO": f"/{repo.git.path.name}/{service}",
+        "QUERY_STRING": urlencode(request.query),
+        "REQUEST_METHOD": request.method,
+        "CONTENT_TYPE": request.headers.get("content-type", ""),
+        "CONTENT_LENGTH": str(len(request.body)),
+        "HTTP_CONTENT_ENCODING": request.headers.get("content-encoding", ""),
+        "GIT_PROTOCOL": request.headers.get("git-protocol", ""),
+    }
+    program = http_backend(environment["PATH"])
+    output = subprocess.run([program], input=request.body, env=environment, capture_output=True, check=False).stdout
+    head, _, body = output.partition(b"\r\n\r\n")
+    headers = dict(line.split(": ", 1) for line in head.decode().split("\r\n"))
+    return Reply(body, int(headers.pop("Status", "200")[:3]), headers)

@@ -1,0 +1,123 @@
+"""Repositories and their branches, and what follows when a branch moves."""
+
+from singular_bot.simulator.bare import Bare, Files
+from singular_bot.simulator.push_rules import VIOLATIONS
+from singular_bot.simulator.records import Pull, Push, Repository, Rule, User
+from singular_bot.simulator.refusals import invalid
+from singular_bot.simulator.story.checks import Checks
+from singular_bot.simulator.story.installations import Installations
+from singular_bot.simulator.story.issues import Issues
+from singular_bot.simulator.world import MAINTAINER, atomic
+
+
+class Branches(Installations, Issues, Checks):
+    @atomic
+    def create_repository(
+        self,
+        full_name: str = "acme/widgets",
+        files: Files | None = None,
+        *,
+        default_branch: str = "main",
+        private: bool = True,
+        installed: bool = True,
+    ) -> Repository:
+        """With `files={}` the repository is empty: it has no commit."""
+        owner, name = full_name.split("/")
+        repo = self._add_repository(self.user(owner, "Organization"), name, default_branch, private)
+        if files != {}:
+            first = files or {"README.md": f"# {name}\n"}
+            repo.git.write_commit(default_branch, None, first, "First commit", MAINTAINER, self.user(MAINTAINER).email)
+        if installed:
+            self.install(repo)
+        return repo
+
+    @atomic
+    def fork(self, repo: Repository, owner: str = "outsider") -> Repository:
+        fork = self._add_repository(self.user(owner), repo.name, repo.default_branch, repo.private)
+        fork.parent = repo
+        fork.git.fetch(repo.git, "refs/heads/*:refs/heads/*")
+        return fork
+
+    @atomic
+    def commit(
+        self,
+        repo: Repository,
+        branch: str,
+        files: Files,
+        message: str = "Change some files",
+        *,
+        start: str | None = None,
+        force: bool = False,
+        by: str = MAINTAINER,
+    ) -> str:
+        """Push one commit, whose parent is `start`, or the branch's head, or the default branch's."""
+        before = repo.head(branch)
+        parent = repo.sha(start) if start else before or repo.head()
+        if before and parent and start and not force and repo.git.merge_base(before, parent) != before:
+            raise ValueError(f"Starting at {start} would rewrite {branch}; pass force=True")
+        after = repo.git.write_commit(branch, parent, files, message, by, self.user(by).email)
+        self.branch_moved(repo, branch, before, after, by)
+        return after
+
+    @atomic
+    def delete_branch(self, repo: Repository, branch: str, *, by: str = MAINTAINER) -> None:
+        before = repo.sha(f"refs/heads/{branch}")
+        repo.git.run("update-ref", "-d", f"refs/heads/{branch}")
+        self.branch_moved(repo, branch, before, None, by)
+
+    @atomic
+    def protect(self, repo: Repository, pattern: str, *, signed: bool = False) -> None:
+        """Classic protection, which the rules API does not show: it asks for a pull request, or else signatures."""
+        types = ("required_signatures" if signed else "pull_request", "non_fast_forward", "deletion")
+        repo.rules += [Rule(pattern, type, None) for type in types]
+
+    @atomic
+    def add_ruleset(self, repo: Repository, pattern: str, *types: str) -> None:
+        if not types or not set(types) <= set(VIOLATIONS):
+            raise ValueError(f"A ruleset has one or more of these rules: {', '.join(VIOLATIONS)}")
+        ruleset_id = self.next_id()
+        repo.rules += [Rule(pattern, type, ruleset_id) for type in types]
+
+    def require_signed_commits(self, repo: Repository, pattern: str = "*") -> None:
+        self.add_ruleset(repo, pattern, "required_signatures")
+
+    @atomic
+    def lift_rules(self, repo: Repository) -> None:
+        repo.rules.clear()
+
+    def branch_moved(self, repo: Repository, branch: str, before: str | None, after: str | None, by: str) -> None:
+        forced = bool(before and after and repo.git.merge_base(before, after) != before)
+        repo.pushes.append(Push(branch, before, after, by, forced))
+        for pull in [pull for each in self.repositories.values() for pull in each.pulls if pull.state == "open"]:
+            is_head = pull.head_repo is repo and pull.head == branch
+            is_base = pull.repo is repo and pull.base == branch
+            if after is None:
+                if is_head or is_base:
+                    self.close(pull, by=by)
+            elif is_head:
+                previous = pull.head_sha
+                self._follow_head(pull, after)
+                self._changed(pull, "synchronize", by, before=previous, after=after)
+            elif is_base and repo.git.merge_base(pull.head_sha, after) == pull.head_sha:
+                pull.merged_by, pull.merge_commit_sha = self.user(by), after
+                self.close(pull, by=by)
+        if after:
+            self._request_suite(repo, after, branch, by)
+
+    def _follow_head(self, pull: Pull, sha: str) -> None:
+        ref = f"refs/pull/{pull.number}/head"
+        if pull.from_fork:
+            pull.repo.git.fetch(pull.head_repo.git, f"+{sha}:{ref}")
+        else:
+            pull.repo.git.run("update-ref", ref, sha)
+        pull.head_sha = sha
+        pull.base_sha = pull.repo.head(pull.base) or pull.base_sha
+
+    def _add_repository(self, owner: User, name: str, default_branch: str, private: bool) -> Repository:
+        if self.find_repository(f"{owner.login}/{name}"):
+            raise invalid("Repository", field="name", message="name already exists on this account")
+        repo_id = self.next_id()
+        git = Bare.create(self.folder / f"{repo_id}.git", default_branch)
+        repo = Repository(repo_id, owner, name, default_branch, private, git, self.now(), roles={MAINTAINER: "admin"})
+        self.repositories[repo_id] = repo
+        return repo

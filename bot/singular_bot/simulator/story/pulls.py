@@ -1,0 +1,141 @@
+"""Opening, reviewing and merging pull requests."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from singular_bot.simulator.records import Issue, Pull, Repository, Review, ReviewComment
+from singular_bot.simulator.refusals import Refusal, invalid
+from singular_bot.simulator.shapes import issues as shapes
+from singular_bot.simulator.story.branches import Branches
+from singular_bot.simulator.story.issues import check_wording
+from singular_bot.simulator.world import MAINTAINER, atomic
+
+
+def _check_proposal(repo: Repository, head_repo: Repository, head: str, base: str) -> tuple[str, str]:
+    """The head and base commits of a pull request that GitHub would accept."""
+    head_sha, base_sha = head_repo.branches.get(head), repo.branches.get(base)
+    if base_sha is None:
+        raise invalid("PullRequest", code="invalid", field="base")
+    if head_sha is None:
+        raise invalid("PullRequest", code="invalid", field="head")
+    if any(
+        (pull.state, pull.head_repo, pull.head, pull.base) == ("open", head_repo, head, base) for pull in repo.pulls
+    ):
+        raise invalid("PullRequest", message=f"A pull request already exists for {head_repo.owner.login}:{head}.")
+    if head_repo is not repo:
+        repo.git.fetch(head_repo.git, head_sha)
+    common = repo.git.merge_base(base_sha, head_sha)
+    if common is None:
+        raise invalid("PullRequest", message=f"The {head} branch has no history in common with {base}")
+    if common == head_sha:
+        raise invalid("PullRequest", message=f"No commits between {base} and {head}")
+    return head_sha, base_sha
+
+
+class Pulls(Branches):
+    @atomic
+    def open_pull(
+        self,
+        repo: Repository,
+        head: str,
+        base: str | None = None,
+        *,
+        title: str = "A change",
+        body: str | None = None,
+        draft: bool = False,
+        labels: Iterable[str] = (),
+        fork: Repository | None = None,
+        by: str | None = None,
+    ) -> Pull:
+        """`head` is a branch of the fork, if there is one, and its owner is then the default author."""
+        base = repo.default_branch if base is None else base
+        check_wording("PullRequest", title, body)
+        head_sha, base_sha = _check_proposal(repo, fork or repo, head, base)
+        if draft and not repo.drafts_allowed:
+            raise invalid("PullRequest", message="Draft pull requests are not supported in this repository.")
+        pull = Pull(
+            id=self.next_id(),
+            repo=repo,
+            number=len(repo.numbered) + 1,
+            title=title,
+            body=body,
+            author=self.user(by or (fork.owner.login if fork else MAINTAINER)),
+            created_at=self.now(),
+            updated_at=self.now(),
+            head_repo=fork or repo,
+            head=head,
+            head_sha=head_sha,
+            base=base,
+            base_sha=base_sha,
+            draft=draft,
+        )
+        self._follow_head(pull, head_sha)
+        self._open(pull, labels)
+        return pull
+
+    @atomic
+    def reopen(self, issue: Issue, *, by: str = MAINTAINER) -> None:
+        if issue.state == "open":
+            return
+        if isinstance(issue, Pull):
+            if issue.merged:
+                raise invalid("PullRequest", field="state", message="state cannot be changed once it is merged")
+            self._follow_head(issue, _check_proposal(issue.repo, issue.head_repo, issue.head, issue.base)[0])
+        issue.closed_at, issue.state_reason = None, "reopened"
+        self._changed(issue, "reopened", by)
+
+    @atomic
+    def change_base(self, pull: Pull, base: str, *, by: str = MAINTAINER) -> None:
+        if base != pull.base:
+            changes = {"base": {"ref": {"from": pull.base}, "sha": {"from": pull.base_sha}}}
+            pull.base, pull.base_sha = base, _check_proposal(pull.repo, pull.head_repo, pull.head, base)[1]
+            self._changed(pull, "edited", by, changes=changes)
+
+    @atomic
+    def merge(self, pull: Pull, *, squash: bool = False, by: str = MAINTAINER) -> str:
+        """Needs git 2.38 or later."""
+        repo, user = pull.repo, self.user(by)
+        before = repo.sha(f"refs/heads/{pull.base}")
+        merged = repo.git.attempt("merge-tree", "--write-tree", before, pull.head_sha)
+        if merged.returncode > 1:
+            raise RuntimeError(f"git merge-tree failed: {merged.stderr.decode()}")
+        if merged.returncode or pull.state != "open":
+            raise Refusal(405, "Pull Request is not mergeable")
+        identity = {
+            f"GIT_{role}_{part}": value
+            for role in ("AUTHOR", "COMMITTER")
+            for part, value in (("NAME", user.login), ("EMAIL", user.email))
+        }
+        parents = ["-p", before] if squash else ["-p", before, "-p", pull.head_sha]
+        message = f"{pull.title} (#{pull.number})" if squash else f"Merge pull request #{pull.number} from {pull.head}"
+        tree = merged.stdout.decode().strip()
+        after = replace(repo.git, environment=identity).text("commit-tree", *parents, "-m", message, tree)
+        repo.git.run("update-ref", f"refs/heads/{pull.base}", after)
+        pull.merged_by, pull.merge_commit_sha = user, after
+        self.close(pull, by=by)
+        self.branch_moved(repo, pull.base, before, after, by)
+        return after
+
+    @atomic
+    def review(
+        self,
+        pull: Pull,
+        state: str = "changes_requested",
+        body: str | None = None,
+        *,
+        comments: Iterable[tuple[str, int | None, str]] = (),
+        by: str = MAINTAINER,
+    ) -> Review:
+        """A comment is (path, line, body); with no line it is about the whole file."""
+        if state not in ("approved", "changes_requested", "commented"):
+            raise ValueError(f"A review is approved, changes_requested or commented, not {state!r}")
+        inline = [ReviewComment(self.next_id(), *comment) for comment in comments]
+        review = Review(self.next_id(), pull, self.user(by), state, body, pull.head_sha, self.now(), inline)
+        pull.reviews.append(review)
+        about = {"pull_request": shapes.pull_item(self.site, pull)}
+        submitted = {**shapes.review(self.site, review), "state": state, "body": body}
+        self.emit("pull_request_review", "submitted", pull.repo, by, {"review": submitted, **about}.copy)
+        for comment in inline:
+            created = {"line": None, **shapes.review_comment(self.site, review, comment)}
+            self.emit("pull_request_review_comment", "created", pull.repo, by, {"comment": created, **about}.copy)
+        return review
