@@ -1,0 +1,26 @@
+"""The App's series of migrations, and the inbox's table. They share the engine's database."""
+
+from pathlib import Path
+
+from sqlalchemy import BigInteger
+from sqlmodel import Field, SQLModel
+
+from singular_engine.store.migrate import Migrations
+
+APP = Migrations(Path(__file__).parent / "migrations", "app_version")
+
+
+class DeliveryRow(SQLModel, table=True):
+    """A webhook delivery. Once handled it loses its body, and stays for a while so that a repeat is known."""
+
+    __tablename__ = "deliveries"
+
+    number: int | None = Field(default=None, primary_key=True)  # in order of arrival
+    guid: str = Field(unique=True)
+    event: str
+    repository_id: int = Field(sa_type=BigInteger)  # 0 for an event about no repository
+    body: bytes | None
+    received_at: float = Field(index=True)
+    due_at: float | None = Field(index=True)  # None once handled
+    failures: int = 0
+    outcome: str | None = None

@@ -1,0 +1,1 @@
+"""Everything that Singular asks of GitHub. Only this package imports githubkit."""

@@ -1,0 +1,63 @@
+"""Requests on behalf of one repository, which outlive an expired token, a rename and a transfer."""
+
+from collections.abc import Iterator, Mapping
+
+import httpx
+
+from singular_bot.github.client import JSON, Client, M, Params, document, paginate, parse, segments
+from singular_bot.github.errors import NotFound, Rejected, Unavailable
+from singular_bot.github.tokens import Grant, Tokens
+
+
+class Access:
+    """In a path, `~` at the start stands for `/repos/OWNER/NAME`. The caller escapes the rest."""
+
+    def __init__(self, client: Client, tokens: Tokens, repository_id: int, name: str) -> None:
+        self.id = repository_id
+        self.name = name  # as the caller knew it
+        self._client = client
+        self._tokens = tokens
+
+    def grant(self) -> Grant:
+        return self._tokens.current(self.id, self.name)
+
+    def mint(self, permissions: Mapping[str, str]) -> Grant:
+        """A new token that can do no more than this."""
+        return self._tokens.mint(self.id, self.name, permissions)
+
+    def send(
+        self, method: str, path: str, *, params: Params | None = None, json: object = None, accept: str = JSON
+    ) -> httpx.Response:
+        def attempt(grant: Grant) -> httpx.Response | None:
+            url = f"/repos/{segments(grant.name)}{path[1:]}" if path.startswith("~") else path
+            reply = self._client.send(
+                method, url, grant.token, quota=grant.installation_id, params=params, json=json, accept=accept
+            )
+            return None if reply.status_code in (301, 307, 308) else reply
+
+        grant = self.grant()
+        try:
+            if reply := attempt(grant):
+                return reply
+        except Rejected as error:
+            if error.status != 401 and "suspended" not in str(error):
+                raise
+        try:  # a new token also tells us the repository's new name
+            reply = attempt(self._tokens.current(self.id, self.name, spent=grant))
+        except Rejected as error:
+            if error.status == 401:
+                raise Unavailable("GitHub does not accept its new token yet.") from None
+            raise
+        if reply is None:
+            raise NotFound("GitHub says that it has moved to another repository.")
+        return reply
+
+    def get(self, model: type[M], path: str, params: Params | None = None) -> M:
+        return parse(model, document(self.send("GET", path, params=params)))
+
+    def pages(self, model: type[M], path: str, params: Params | None = None, key: str | None = None) -> Iterator[M]:
+        """`key` names the list, where GitHub wraps it in an object."""
+        return paginate(lambda query: self.send("GET", path, params=query), model, params, key)
+
+    def write(self, model: type[M], method: str, path: str, json: object) -> M:
+        return parse(model, document(self.send(method, path, json=json)))

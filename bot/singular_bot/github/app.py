@@ -1,0 +1,82 @@
+"""The GitHub App: who it is, and the way to each repository that it is installed on."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+from urllib.parse import urlsplit
+
+from singular_bot.credentials import Credentials
+from singular_bot.github.client import Client, document, paginate, parse, segment
+from singular_bot.github.errors import NotInstalled
+from singular_bot.github.payloads import RepositoryEvent
+from singular_bot.github.repository import KEY_PREFIX, Repository
+from singular_bot.github.resources import App, Installation, LoggedDelivery, Resource, User
+from singular_bot.github.tokens import Tokens
+from singular_bot.settings import AppSettings
+from singular_engine.model.run import Author, Repo
+
+
+class _Request(Resource):
+    payload: dict[str, Any] | None = None
+
+
+class _Delivered(Resource):
+    request: _Request = _Request()
+
+
+class GitHubApp:
+    """Safe to share between threads. Making one asks nothing of GitHub."""
+
+    def __init__(self, settings: AppSettings, credentials: Credentials) -> None:
+        self.id = credentials.app_id
+        self.web_url = settings.web_url
+        self._client = Client(settings)
+        self._tokens = Tokens(self._client, credentials)
+        self._author: Author | None = None
+
+    def close(self) -> None:
+        self._client.close()
+
+    @cached_property
+    def profile(self) -> App:
+        return parse(App, document(self._tokens.as_app("GET", "/app")))
+
+    @property
+    def login(self) -> str:
+        """The bot user's, as it stands on our comments and pull requests."""
+        return f"{self.profile.slug}[bot]"
+
+    def author(self, repository: Repository) -> Author:
+        """The bot user as git knows it. Looking a user up takes a token, and any repository's will do."""
+        if self._author is None:
+            user = parse(User, document(repository.send("GET", f"/users/{segment(self.login)}")))
+            domain = f"users.noreply.{urlsplit(self.web_url).hostname}"
+            self._author = Author(name=user.login, email=f"{user.id}+{user.login}@{domain}")
+        return self._author
+
+    def repository(self, repository_id: int, name: str, installation_id: int | None = None) -> Repository:
+        """The id decides. The name and the installation may be out of date."""
+        if installation_id:
+            self._tokens.remember(repository_id, installation_id)
+        return Repository(self._client, self._tokens, repository_id, name)
+
+    def repository_of(self, event: RepositoryEvent) -> Repository:
+        installation_id = event.installation.id if event.installation else None
+        return self.repository(event.repository.id, event.repository.full_name, installation_id)
+
+    def repository_for(self, repo: Repo) -> Repository:
+        number = repo.key.removeprefix(KEY_PREFIX)
+        if not (repo.key.startswith(KEY_PREFIX) and number.isdecimal()):
+            raise NotInstalled(f"{repo.name} is not a repository on GitHub.")
+        return self.repository(int(number), repo.name)
+
+    def installation(self, installation_id: int) -> Installation:
+        return parse(Installation, document(self._tokens.as_app("GET", f"/app/installations/{installation_id}")))
+
+    def deliveries(self) -> Iterator[LoggedDelivery]:
+        """Newest first, a page at a time."""
+        return paginate(lambda query: self._tokens.as_app("GET", "/app/hook/deliveries", params=query), LoggedDelivery)
+
+    def payload(self, delivery_id: int) -> dict[str, Any] | None:
+        reply = self._tokens.as_app("GET", f"/app/hook/deliveries/{delivery_id}")
+        return parse(_Delivered, document(reply)).request.payload

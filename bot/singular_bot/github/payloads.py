@@ -1,0 +1,98 @@
+"""The webhook events that Singular reads."""
+
+from collections.abc import Mapping
+
+from singular_bot.github.resources import (
+    CheckRun,
+    CheckSuite,
+    Comment,
+    Commit,
+    CommitStatus,
+    Installation,
+    Issue,
+    Label,
+    Pull,
+    RepositoryInfo,
+    RepositoryName,
+    Resource,
+    Review,
+    User,
+)
+
+
+class Event(Resource):
+    action: str = ""
+    sender: User = User()
+    installation: Installation | None = None
+
+
+class RepositoryEvent(Event):
+    """The `repository` event itself, and the base of every event in a repository."""
+
+    repository: RepositoryInfo
+
+
+class IssuesEvent(RepositoryEvent):
+    issue: Issue
+    label: Label | None = None
+
+
+class IssueCommentEvent(RepositoryEvent):
+    issue: Issue
+    comment: Comment
+
+
+class PullRequestEvent(RepositoryEvent):
+    pull_request: Pull
+    label: Label | None = None
+
+
+class ReviewEvent(RepositoryEvent):
+    pull_request: Pull
+    review: Review
+
+
+class RequestedAction(Resource):
+    identifier: str = ""
+
+
+class CheckRunEvent(RepositoryEvent):
+    check_run: CheckRun
+    requested_action: RequestedAction = RequestedAction()
+
+
+class CheckSuiteEvent(RepositoryEvent):
+    check_suite: CheckSuite
+
+
+class Branch(Resource):
+    name: str
+    commit: Commit
+
+
+class StatusEvent(RepositoryEvent, CommitStatus):
+    sha: str
+    branches: tuple[Branch, ...] = ()  # up to ten that contain the commit
+
+
+class InstallationEvent(Event):
+    repositories: tuple[RepositoryName, ...] = ()
+
+
+class InstallationRepositoriesEvent(Event):
+    repositories_added: tuple[RepositoryName, ...] = ()
+    repositories_removed: tuple[RepositoryName, ...] = ()
+
+
+EVENTS: Mapping[str, type[Event]] = {
+    "check_run": CheckRunEvent,
+    "check_suite": CheckSuiteEvent,
+    "installation": InstallationEvent,
+    "installation_repositories": InstallationRepositoriesEvent,
+    "issue_comment": IssueCommentEvent,
+    "issues": IssuesEvent,
+    "pull_request": PullRequestEvent,
+    "pull_request_review": ReviewEvent,
+    "repository": RepositoryEvent,
+    "status": StatusEvent,
+}

@@ -1,0 +1,199 @@
+"""What Singular reads from and writes to one repository. No write is ever repeated here: the outbox does that."""
+
+from collections.abc import Generator, Iterator
+from typing import Any
+
+from singular_bot.github.access import Access
+from singular_bot.github.client import segment, segments
+from singular_bot.github.errors import Rejected, Unavailable, unless_missing
+from singular_bot.github.files import CommitFiles
+from singular_bot.github.resources import (
+    Annotation,
+    CheckReport,
+    CheckRun,
+    Comment,
+    Commit,
+    CommitStatus,
+    Comparison,
+    Issue,
+    Job,
+    Label,
+    Pull,
+    RepositoryInfo,
+    Resource,
+    Review,
+    ReviewComment,
+    WorkflowRun,
+)
+from singular_engine.model.files import Files
+from singular_engine.model.run import Repo
+
+KEY_PREFIX = "github:"
+MAX_ANNOTATIONS = 50  # in one request
+
+
+class _Permission(Resource):
+    permission: str
+
+
+class _Ref(Resource):
+    object: Commit
+
+
+class _Rule(Resource):
+    type: str
+
+
+class Repository(Access):
+    @property
+    def repo(self) -> Repo:
+        """As the engine knows it."""
+        return Repo(key=f"{KEY_PREFIX}{self.id}", name=self.name)
+
+    def info(self) -> RepositoryInfo:
+        return self.get(RepositoryInfo, "~")
+
+    def permission(self, login: str) -> str:
+        """admin, write, read or none."""
+        if login != "ghost":
+            with unless_missing():
+                return self.get(_Permission, f"~/collaborators/{segment(login)}/permission").permission
+        return "none"
+
+    def can_write(self, login: str) -> bool:
+        return self.permission(login) in ("admin", "write")
+
+    # Commits and branches
+
+    def head(self, branch: str) -> str | None:
+        """None when there is no such branch."""
+        try:
+            with unless_missing():
+                return self.get(_Ref, f"~/git/ref/heads/{segments(branch)}").object.sha
+        except Rejected as error:
+            if error.status != 409:  # which is an empty repository
+                raise
+        return None
+
+    def compare(self, base: str, head: str) -> Comparison:
+        return self.get(Comparison, f"~/compare/{segments(base)}...{segments(head)}")
+
+    def rules(self, branch: str) -> set[str]:
+        """The types of the rules that rulesets put on a branch, which need not exist yet."""
+        with unless_missing():  # an older Enterprise Server has no rulesets
+            return {rule.type for rule in self.pages(_Rule, f"~/rules/branches/{segments(branch)}")}
+        return set()
+
+    def files(self, commit: str) -> Files:
+        return CommitFiles(self, commit)
+
+    # Issues, and the conversations of pull requests
+
+    def issue(self, number: int) -> Issue:
+        return self.get(Issue, f"~/issues/{number}")
+
+    def comments(self, number: int) -> Iterator[Comment]:
+        return self.pages(Comment, f"~/issues/{number}/comments")
+
+    def create_comment(self, number: int, body: str) -> Comment:
+        return self.write(Comment, "POST", f"~/issues/{number}/comments", {"body": body})
+
+    def update_comment(self, comment_id: int, body: str) -> Comment:
+        return self.write(Comment, "PATCH", f"~/issues/comments/{comment_id}", {"body": body})
+
+    def react(self, comment_id: int, content: str) -> None:
+        """Safe to repeat."""
+        self.send("POST", f"~/issues/comments/{comment_id}/reactions", json={"content": content})
+
+    def labels(self) -> list[str]:
+        return [label.name for label in self.pages(Label, "~/labels")]
+
+    def create_label(self, name: str, colour: str, description: str) -> None:
+        """Leaves alone one that exists."""
+        try:
+            self.send("POST", "~/labels", json={"name": name, "color": colour, "description": description[:100]})
+        except Rejected as error:
+            if "already_exists" not in str(error):
+                raise
+
+    # Pull requests
+
+    def pull(self, number: int) -> Pull:
+        return self.get(Pull, f"~/pulls/{number}")
+
+    def pulls(self, head: str | None = None, state: str = "open") -> Iterator[Pull]:
+        """Newest first. `head` is a branch of this repository, never a fork's of the same name."""
+        if head is None:
+            return self.pages(Pull, "~/pulls", {"state": state})
+        owner = self.grant().name.partition("/")[0]
+        found = self.pages(Pull, "~/pulls", {"state": state, "head": f"{owner}:{head}"})
+        return (pull for pull in found if pull.head.ref == head and not pull.from_fork)
+
+    def pulls_at(self, sha: str) -> list[Pull]:
+        """The open pull requests whose head is this commit. GitHub's own look-up by commit misses those of forks."""
+        return [pull for pull in self.pulls() if pull.head.sha == sha]
+
+    def create_pull(self, head: str, base: str, title: str, body: str) -> Pull:
+        return self.write(Pull, "POST", "~/pulls", {"head": head, "base": base, "title": title, "body": body})
+
+    def update_pull(
+        self, number: int, *, title: str | None = None, body: str | None = None, state: str | None = None
+    ) -> Pull:
+        return self.write(Pull, "PATCH", f"~/pulls/{number}", _given(title=title, body=body, state=state))
+
+    def reviews(self, number: int) -> Iterator[Review]:
+        return self.pages(Review, f"~/pulls/{number}/reviews")
+
+    def review_comments(self, number: int, review_id: int) -> Iterator[ReviewComment]:
+        return self.pages(ReviewComment, f"~/pulls/{number}/reviews/{review_id}/comments")
+
+    # Checks
+
+    def check_runs(self, sha: str, name: str | None = None) -> list[CheckRun]:
+        """The latest of each name in each suite or, given a name, every one that has it."""
+        query = {"check_name": name, "filter": "all"} if name else {}
+        return list(self.pages(CheckRun, f"~/commits/{segment(sha)}/check-runs", query, "check_runs"))
+
+    def statuses(self, sha: str) -> list[CommitStatus]:
+        """The latest of each context."""
+        return list(self.pages(CommitStatus, f"~/commits/{segment(sha)}/status", key="statuses"))
+
+    def annotations(self, check_id: int) -> Iterator[Annotation]:
+        return self.pages(Annotation, f"~/check-runs/{check_id}/annotations")
+
+    def create_check(self, name: str, sha: str, external_id: str, report: CheckReport) -> CheckRun:
+        identity = {"name": name, "head_sha": sha, "external_id": external_id}
+        return self.write(CheckRun, "POST", "~/check-runs", identity | _check_body(report))
+
+    def update_check(self, check_id: int, report: CheckReport) -> CheckRun:
+        return self.write(CheckRun, "PATCH", f"~/check-runs/{check_id}", _check_body(report))
+
+    # Actions
+
+    def job(self, job_id: int) -> Job:
+        return self.get(Job, f"~/actions/jobs/{job_id}")
+
+    def workflow_run(self, run_id: int) -> WorkflowRun:
+        return self.get(WorkflowRun, f"~/actions/runs/{run_id}")
+
+    def log(self, job_id: int) -> Generator[bytes, None, None]:
+        """Streamed. Raises `NotFound` once the log has expired."""
+        reply = self.send("GET", f"~/actions/jobs/{job_id}/logs")
+        if not reply.has_redirect_location:
+            raise Unavailable("GitHub did not say where the log is.")
+        return self._client.download(reply.headers["location"])
+
+
+def _given(**fields: object) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _check_body(report: CheckReport) -> dict[str, Any]:
+    annotations = [each.model_dump() for each in report.annotations[:MAX_ANNOTATIONS]]
+    return _given(
+        status="completed" if report.conclusion else "in_progress",
+        conclusion=report.conclusion,
+        details_url=report.details_url,
+        output=_given(title=report.title, summary=report.summary, text=report.text, annotations=annotations or None),
+        actions=[button.model_dump() for button in report.buttons],
+    )

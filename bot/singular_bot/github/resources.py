@@ -1,0 +1,254 @@
+"""GitHub's things, as both its API and its webhooks give them. Only the fields that we read are declared."""
+
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from pydantic import AliasPath, BaseModel, ConfigDict, Field, model_validator
+
+
+class Resource(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True, validate_by_name=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _null_is_absent(cls, data: Any) -> Any:
+        """GitHub sends null for nearly anything, so a null takes the field's default."""
+        return {key: value for key, value in data.items() if value is not None} if isinstance(data, dict) else data
+
+
+class User(Resource):
+    id: int = 0
+    login: str = "ghost"  # as GitHub calls a deleted or unknown user
+    type: str = "User"
+
+    @property
+    def is_bot(self) -> bool:
+        return self.type == "Bot"
+
+
+class App(Resource):
+    id: int = 0
+    slug: str = ""
+    name: str = ""
+    html_url: str = ""
+
+
+class Installation(Resource):
+    id: int
+    permissions: dict[str, str] = {}
+    suspended_at: datetime | None = None
+    html_url: str = ""
+
+
+class RepositoryName(Resource):
+    id: int
+    full_name: str = ""
+    private: bool = True
+
+
+class RepositoryInfo(RepositoryName):
+    default_branch: str = ""
+    archived: bool = False
+    html_url: str = ""
+
+
+class Label(Resource):
+    name: str
+
+
+class Conversation(Resource):
+    """What issues and pull requests share."""
+
+    number: int
+    title: str = ""
+    body: str = ""
+    state: str = "open"
+    user: User = User()
+    labels: tuple[Label, ...] = ()
+    html_url: str = ""
+
+    @property
+    def is_open(self) -> bool:
+        return self.state == "open"
+
+    def has_label(self, name: str) -> bool:
+        return any(label.name.lower() == name.lower() for label in self.labels)
+
+
+class Issue(Conversation):
+    pull_request: dict[str, Any] | None = None
+
+    @property
+    def is_pull(self) -> bool:
+        return self.pull_request is not None
+
+
+class Tip(Resource):
+    ref: str
+    sha: str
+    repo: RepositoryName | None = None  # None once a fork is deleted
+
+
+class Pull(Conversation):
+    head: Tip
+    base: Tip
+    draft: bool = False
+    merged_at: datetime | None = None
+
+    @property
+    def merged(self) -> bool:
+        return self.merged_at is not None
+
+    @property
+    def from_fork(self) -> bool:
+        return self.head.repo is None or self.base.repo is None or self.head.repo.id != self.base.repo.id
+
+
+class Comment(Resource):
+    id: int
+    body: str = ""
+    user: User = User()
+    html_url: str = ""
+
+
+class ReviewComment(Comment):
+    path: str = ""
+    line: int | None = None
+    original_line: int | None = None
+    diff_hunk: str = ""
+
+
+class Review(Comment):
+    state: str = ""  # lower case in a webhook, upper case in the API
+    commit_id: str = ""
+
+    @property
+    def requests_changes(self) -> bool:
+        return self.state.lower() == "changes_requested"
+
+
+class PullLink(Resource):
+    """An open pull request whose commit or branch name matches a check's. It may be another repository's."""
+
+    number: int
+    head: Tip
+    base: Tip
+
+
+class CheckSuite(Resource):
+    id: int = 0
+    head_sha: str = ""
+    head_branch: str | None = None
+    app: App = App()
+
+
+class Output(Resource):
+    title: str = ""
+    summary: str = ""
+    text: str = ""
+    annotations_count: int = 0
+
+
+class CheckRun(Resource):
+    id: int
+    name: str
+    head_sha: str
+    status: str = "queued"
+    conclusion: str | None = None
+    external_id: str = ""
+    html_url: str = ""
+    app: App = App()
+    output: Output = Output()
+    check_suite: CheckSuite = CheckSuite()
+    pull_requests: tuple[PullLink, ...] = ()
+
+    @property
+    def finished(self) -> bool:
+        return self.status == "completed"
+
+    @property
+    def failed(self) -> bool:
+        return self.conclusion in ("failure", "timed_out")
+
+
+class CommitStatus(Resource):
+    context: str
+    state: str
+    description: str = ""
+
+    @property
+    def finished(self) -> bool:
+        return self.state != "pending"
+
+    @property
+    def failed(self) -> bool:
+        return self.state in ("failure", "error")
+
+
+class Annotation(Resource):
+    path: str = ""
+    start_line: int = 1
+    end_line: int = 1
+    annotation_level: str = "failure"
+    title: str = ""
+    message: str = ""
+
+
+class Button(Resource):
+    label: str
+    identifier: str
+    description: str
+
+
+class CheckReport(Resource):
+    """What we say in a check run. GitHub adds the annotations to those already there."""
+
+    title: str
+    summary: str
+    text: str = ""
+    conclusion: str | None = None  # None while in progress
+    annotations: tuple[Annotation, ...] = ()
+    buttons: tuple[Button, ...] = ()
+    details_url: str | None = None
+
+
+class Step(Resource):
+    name: str
+    conclusion: str | None = None
+
+
+class Job(Resource):
+    id: int
+    run_id: int
+    name: str
+    steps: tuple[Step, ...] = ()
+
+
+class WorkflowRun(Resource):
+    id: int
+    path: str = ""
+    head_repository: RepositoryName | None = None
+
+
+class Commit(Resource):
+    sha: str
+    author: User = User()
+    message: Annotated[str, Field(validation_alias=AliasPath("commit", "message"))] = ""
+
+
+class Comparison(Resource):
+    status: Literal["identical", "ahead", "behind", "diverged"]  # of the head, against the base
+    ahead_by: int
+    behind_by: int
+    merge_base_commit: Commit
+    commits: tuple[Commit, ...] = ()  # at most 250
+
+
+class LoggedDelivery(Resource):
+    """One attempt to deliver a webhook, in GitHub's log of them."""
+
+    id: int
+    guid: str
+    event: str
+    delivered_at: datetime
+    status_code: int = 0

@@ -1,0 +1,112 @@
+"""The App's JWT, and the installation tokens that it buys. Each token opens one repository."""
+
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import datetime
+
+import httpx
+import jwt
+
+from singular_bot.credentials import Credentials, signing_key
+from singular_bot.github.client import Client, Params, document, paginate, parse, segments
+from singular_bot.github.errors import NotFound, NotInstalled, Rejected
+from singular_bot.github.resources import Installation, RepositoryName, Resource
+
+RENEW_SECONDS = 300  # a token is replaced this long before it expires
+
+
+class _Minted(Resource):
+    token: str
+    expires_at: datetime
+    repositories: tuple[RepositoryName, ...] = ()
+
+
+@dataclass(frozen=True)
+class Grant:
+    token: str = field(repr=False)
+    expires_at: float  # by GitHub's clock
+    installation_id: int
+    name: str  # the repository's, when the token was minted
+
+
+class Tokens:
+    def __init__(self, client: Client, credentials: Credentials) -> None:
+        self._client = client
+        self._app_id = credentials.app_id
+        self._key = signing_key(credentials.private_key, "The App's private key")
+        self._installations: dict[int, int] = {}  # by repository
+        self._grants: dict[tuple[int, str], Grant] = {}
+        self._minting: defaultdict[int, threading.Lock] = defaultdict(threading.Lock)
+
+    def as_app(self, method: str, path: str, *, params: Params | None = None, json: object = None) -> httpx.Response:
+        offset = self._client.clock_offset
+        try:
+            return self._client.send(method, path, self._jwt(), params=params, json=json)
+        except Rejected as error:
+            if error.status != 401:
+                raise
+            if abs(self._client.clock_offset - offset) > 30:  # the refusal has told us GitHub's time
+                return self._client.send(method, path, self._jwt(), params=params, json=json)
+            advice = f"Check that the private key belongs to App {self._app_id}."
+            raise Rejected(f"{error} {advice}", error.status) from None
+
+    def remember(self, repository_id: int, installation_id: int) -> None:
+        self._installations[repository_id] = installation_id
+
+    def current(self, repository_id: int, name: str, spent: Grant | None = None) -> Grant:
+        """A token with all of the App's permissions, for REST. It is reused until it nears its end or is `spent`."""
+        with self._minting[repository_id]:
+            grant = self._grants.get((repository_id, name))
+            if grant is None or grant is spent or grant.expires_at - self._now() < RENEW_SECONDS:
+                self._grants.pop((repository_id, name), None)
+                grant = self._grants[repository_id, name] = self.mint(repository_id, name)
+            return grant
+
+    def mint(self, repository_id: int, name: str, permissions: Mapping[str, str] | None = None) -> Grant:
+        """Only the id decides what is opened. `name` may be out of date, and is a hint for finding the installation."""
+        scope = {"repository_ids": [repository_id], **({"permissions": dict(permissions)} if permissions else {})}
+        suspended = False
+        tried = set()
+        for installation_id in self._candidates(repository_id, name):
+            if installation_id in tried:
+                continue
+            tried.add(installation_id)
+            try:
+                reply = self.as_app("POST", f"/app/installations/{installation_id}/access_tokens", json=scope)
+            except NotFound:
+                continue
+            except Rejected as error:
+                if error.status == 403 and "suspended" in str(error):
+                    suspended = True
+                elif error.status != 422 or "permissions" in str(error):
+                    raise
+                continue
+            minted = parse(_Minted, document(reply))
+            self.remember(repository_id, installation_id)
+            now_called = next((each.full_name for each in minted.repositories if each.id == repository_id), name)
+            return Grant(minted.token, minted.expires_at.timestamp(), installation_id, now_called)
+        if suspended:
+            raise NotInstalled(f"The App's installation is suspended. Unsuspend it in the settings of {name}'s owner.")
+        raise NotInstalled(f"The App is not installed on {name}. Install it there.")
+
+    def _candidates(self, repository_id: int, name: str) -> Iterator[int]:
+        if known := self._installations.get(repository_id):
+            yield known
+        with suppress(NotFound):
+            reply = self.as_app("GET", f"/repos/{segments(name)}/installation")
+            if not reply.is_redirect:
+                yield parse(Installation, document(reply)).id
+        # The repository has been renamed or has moved, and its old name leads nowhere or to another.
+        everywhere = paginate(lambda query: self.as_app("GET", "/app/installations", params=query), Installation)
+        yield from (each.id for each in everywhere if not each.suspended_at)
+
+    def _now(self) -> float:
+        return time.time() + self._client.clock_offset
+
+    def _jwt(self) -> str:
+        now = int(self._now())
+        return jwt.encode({"iat": now - 60, "exp": now + 480, "iss": str(self._app_id)}, self._key, "RS256")

@@ -1,0 +1,1 @@
+"""How deliveries get in: the webhook, the durable inbox, and catching up on those that were missed."""
