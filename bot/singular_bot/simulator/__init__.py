@@ -35,6 +35,7 @@ Issues and pull requests. A `Pull` is an `Issue`.
     open_issue(repo, title, body, labels=())  edit(issue, title=, body=)  label(issue, name)  unlabel(issue, name)
     close(issue)  reopen(issue)  comment(issue, body)  edit_comment(comment, body)  delete_comment(comment)
     open_pull(repo, head, base=None, title=, body=, draft=False, labels=(), fork=None)  merge(pull, squash=False)
+        a merge into the default branch closes the issues that the body names, as in "Closes #1"
     review(pull, state="changes_requested", body=, comments=[(path, line, body)])
     issue.state  .labels  .comments  .comments_by(login)     comment.body  .history  .reactions  .author.login
     pull.head  .head_sha  .base  .draft  .merged  .reviews  .check(name)
@@ -60,6 +61,7 @@ Faults. Patterns are shell globs over the path, without /api/v3, and match git a
 Traffic
     .traffic: a list of Exchange(method, path, query, headers, request_body, status, response_body)
     .traffic.matching(method, pattern)  .traffic.content_creating (a count)  .traffic.unknown (routes not served)
+    tests/support/openapi.py holds traffic and deliveries against GitHub's OpenAPI description.
 """
 
 from singular_bot.simulator.bare import Executable, GitUnavailable, Symlink

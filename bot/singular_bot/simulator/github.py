@@ -16,6 +16,7 @@ from singular_bot.simulator.records import Repository
 from singular_bot.simulator.rest.actions import download_log
 from singular_bot.simulator.rest.api import Api
 from singular_bot.simulator.server import Ports, Server
+from singular_bot.simulator.shapes.accounts import LONG_AGO
 from singular_bot.simulator.story.installations import installation_of
 from singular_bot.simulator.story.pulls import Pulls
 from singular_bot.simulator.traffic import Reply, Request, UnknownRoute
@@ -68,7 +69,7 @@ class GitHub(Pulls):
         self.rate_limits = None if enterprise else RateLimits()
         self.faults = Faults(self.now)
         self._api = Api(self)
-        self._server = Server(ports, self._answer, self.faults, self.now)
+        self._server = Server(ports, self, self._answer, self.faults)
         self.traffic = self._server.traffic
         self.deliveries = self.webhooks.deliveries
 
@@ -104,6 +105,8 @@ class GitHub(Pulls):
 
     def ping(self) -> None:
         hook = {"type": "App", "id": HOOK_ID, "active": True, "events": self.app.events, "app_id": self.app.id}
+        hook |= {"name": "web", "config": {"content_type": "json", "url": self.hook_url or ""}}
+        hook |= {"created_at": LONG_AGO, "updated_at": LONG_AGO}
         self.webhooks.send("ping", {"zen": "This GitHub is simulated.", "hook_id": HOOK_ID, "hook": hook})
 
     def redeliver(self, delivery: Delivery) -> None:
@@ -127,15 +130,14 @@ class GitHub(Pulls):
             return value
 
     def _answer(self, request: Request) -> Reply:
-        if request.origin == "web" and (found := smart_http.GIT_PATH.fullmatch(request.path)):
+        if request.origin == "api":
+            if self.rate_limits and self._server.in_flight > self.rate_limits.concurrent:
+                raise secondary_limit(60)
+            return self._api.answer(request, self.rate_limits)
+        if request.origin == "logs":
+            return download_log(self, request)
+        if found := smart_http.GIT_PATH.fullmatch(request.path):
             return smart_http.answer(self, request, found["name"], found["service"])
-        with self.lock:
-            if request.origin == "api":
-                if self.rate_limits and self._server.in_flight > self.rate_limits.concurrent:
-                    raise secondary_limit(60)
-                return self._api.answer(request, self.rate_limits)
-            if request.origin == "logs":
-                return download_log(self, request)
-            if request.method == "POST" and (found := registration.NEW_APP_PATH.fullmatch(request.path)):
-                return registration.submit(self, request, found["organisation"])
+        if request.method == "POST" and (found := registration.NEW_APP_PATH.fullmatch(request.path)):
+            return registration.submit(self, request, found["organisation"])
         raise UnknownRoute

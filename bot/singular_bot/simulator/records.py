@@ -5,8 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from datetime import datetime
 from fnmatch import fnmatchcase
+from typing import Literal
 
 from singular_bot.simulator.bare import Bare
+
+ReactionContent = Literal["+1", "-1", "laugh", "confused", "heart", "hooray", "rocket", "eyes"]
 
 
 @dataclass(frozen=True)
@@ -170,7 +173,7 @@ class Repository:
 @dataclass(frozen=True)
 class Reaction:
     id: int
-    content: str
+    content: ReactionContent
     author: User
     created_at: datetime
 
@@ -185,6 +188,7 @@ class Comment:
     history: list[str]
     created_at: datetime
     updated_at: datetime
+    app: App | None = field(repr=False)
     reactions: list[Reaction] = field(default_factory=list)
 
     @property

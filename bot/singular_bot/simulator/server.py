@@ -5,10 +5,7 @@ import json
 import socket
 import threading
 from collections.abc import Callable
-from dataclasses import replace
-from datetime import datetime
 from email.utils import format_datetime
-from typing import Any
 
 import uvicorn
 from starlette.concurrency import run_in_threadpool
@@ -20,7 +17,8 @@ from starlette.types import Receive, Scope, Send
 from singular_bot.simulator.faults import Fault, Faults, Kind
 from singular_bot.simulator.records import Site
 from singular_bot.simulator.refusals import Refusal, not_found
-from singular_bot.simulator.traffic import Exchange, Origin, Reply, Request, Traffic, UnknownRoute
+from singular_bot.simulator.traffic import Exchange, Origin, Outcome, Reply, Request, Traffic, UnknownRoute
+from singular_bot.simulator.world import World
 
 ENTERPRISE_PREFIX = "/api/v3"
 
@@ -70,21 +68,19 @@ class _Uvicorn(uvicorn.Server):
 
     def cut(self, client: tuple[str, int]) -> None:
         for connection in list(self.server_state.connections):
-            if connection.client == client:
+            if connection.transport.get_extra_info("peername") == client:
                 connection.transport.abort()
 
 
 class Server:
-    def __init__(
-        self, ports: Ports, answer: Callable[[Request], Reply], faults: Faults, now: Callable[[], datetime]
-    ) -> None:
+    def __init__(self, ports: Ports, world: World, answer: Callable[[Request], Reply], faults: Faults) -> None:
         self.traffic = Traffic()
         self.errors: list[Exception] = []
         self.in_flight = 0
         self._ports = ports
         self._answer = answer
         self._faults = faults
-        self._now = now
+        self._world = world
         config = uvicorn.Config(
             self._serve,
             interface="asgi3",
@@ -128,7 +124,7 @@ class Server:
             self._uvicorn.cut(scope["client"])
             await receive()
             return
-        headers = {"date": format_datetime(self._now(), usegmt=True), **reply.headers}
+        headers = {"date": format_datetime(self._world.now(), usegmt=True), **reply.headers}
         kind = Response if reply.body is None or isinstance(reply.body, bytes) else JSONResponse
         await kind(reply.body, reply.status, headers)(scope, receive, send)
 
@@ -138,10 +134,10 @@ class Server:
         fault = next(iter(self._faults.take(request, "fail", "hang", "lose", limit=1)), None)
         if fault and fault.kind == "fail" and fault.reply:
             reply = fault.reply()
-            self.traffic.append(replace(_exchange(request, reply), outcome="injected"))
+            self._record(request, reply, "injected")
             return reply
         if fault and fault.kind == "hang" and not await _released(fault, receive):
-            self.traffic.append(replace(_exchange(request, Reply(status=0)), outcome="injected"))
+            self._record(request, Reply(status=0), "injected")
             return None
         lost = fault is not None and fault.kind == "lose"
         reply = await run_in_threadpool(self._apply, request, lost)
@@ -151,16 +147,25 @@ class Server:
         return reply
 
     def _apply(self, request: Request, lost: bool) -> Reply:
-        try:
-            reply = self._answer(request)
-        except Refusal as refusal:
-            reply = Reply.refusing(refusal)
-        except UnknownRoute:
-            reply = Reply.refusing(not_found())
-            self.traffic.append(replace(_exchange(request, reply), outcome="unknown"))
-            return reply
-        self.traffic.append(replace(_exchange(request, reply), outcome="lost" if lost else "answered"))
+        outcome: Outcome = "lost" if lost else "answered"
+        with self._world.lock:  # Whoever takes the lock and sees a request's effect finds it in the log too.
+            try:
+                reply = self._answer(request)
+            except Refusal as refusal:
+                reply = Reply.refusing(refusal)
+            except UnknownRoute:
+                reply, outcome = Reply.refusing(not_found()), "unknown"
+            self._record(request, reply, outcome)
         return reply
+
+    def _record(self, request: Request, reply: Reply, outcome: Outcome) -> None:
+        try:
+            sent = json.loads(request.body) if request.origin == "api" else None
+        except (ValueError, RecursionError):
+            sent = None
+        received = None if isinstance(reply.body, bytes) else reply.body
+        target = request.origin, request.method, request.path, request.query
+        self.traffic.append(Exchange(*target, request.headers, sent, reply.status, received, outcome))
 
     async def _call_back(self, request: Request, kind: Kind) -> None:
         for fault in self._faults.take(request, kind):
@@ -174,15 +179,3 @@ async def _released(fault: Fault, receive: Receive) -> bool:
     while not fault.released and not gone.done():
         await asyncio.wait([gone], timeout=0.01)
     return gone.cancel()
-
-
-def _exchange(request: Request, reply: Reply) -> Exchange:
-    sent: Any
-    try:
-        sent = json.loads(request.body) if request.origin == "api" else None
-    except (ValueError, RecursionError):
-        sent = None
-    received = None if isinstance(reply.body, bytes) else reply.body
-    return Exchange(
-        request.origin, request.method, request.path, request.query, request.headers, sent, reply.status, received
-    )

@@ -20,14 +20,13 @@ GIT_PATH = re.compile(r"/(?P<name>[^/]+/[^/]+?)(?:\.git)?/(?P<service>info/refs|
 
 def answer(world: Branches, request: Request, full_name: str, service: str) -> Reply:
     pushing = "git-receive-pack" in (service, request.query.get("service"))
-    with world.lock:
-        try:
-            repo, token = _admit(world, request, full_name, pushing)
-        except Refusal as refusal:
-            headers = {"content-type": "text/plain", "www-authenticate": 'Basic realm="GitHub"'}
-            return Reply(f"{refusal.body['message']}\n".encode(), refusal.status, headers)
-        if token and service == "git-receive-pack":
-            return _receive(world, repo, token, request)
+    try:
+        repo, token = _admit(world, request, full_name, pushing)
+    except Refusal as refusal:
+        headers = {"content-type": "text/plain", "www-authenticate": 'Basic realm="GitHub"'}
+        return Reply(f"{refusal.body['message']}\n".encode(), refusal.status, headers)
+    if token and service == "git-receive-pack":
+        return _receive(world, repo, token, request)
     return _backend(repo, request, service)
 
 

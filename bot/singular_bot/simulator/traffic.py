@@ -9,6 +9,7 @@ from urllib.parse import unquote
 from singular_bot.simulator.refusals import Refusal
 
 Origin = Literal["api", "web", "logs"]
+Outcome = Literal["answered", "injected", "lost", "unknown"]
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ class Exchange:
     request_body: Any = field(repr=False)
     status: int
     response_body: Any = field(repr=False)
-    outcome: Literal["answered", "injected", "lost", "unknown"] = "answered"
+    outcome: Outcome = "answered"
 
     def __str__(self) -> str:
         return f"{self.method} {self.path} -> {self.status}"

@@ -5,8 +5,8 @@ from typing import Literal
 
 from pydantic import AwareDatetime, TypeAdapter, ValidationError
 
-from singular_bot.simulator.records import Comment, Issue, Pull, Reaction
-from singular_bot.simulator.refusals import Refusal, invalid, not_accessible
+from singular_bot.simulator.records import Comment, Issue, Pull, Reaction, ReactionContent
+from singular_bot.simulator.refusals import Json, Refusal, invalid, not_accessible
 from singular_bot.simulator.rest.routing import REPO, Body, Call, Routes, found, only
 from singular_bot.simulator.shapes import issues as shapes
 from singular_bot.simulator.traffic import Reply
@@ -35,7 +35,7 @@ class _Text(Body):
 
 
 class _NewReaction(Body):
-    content: Literal["+1", "-1", "laugh", "confused", "heart", "hooray", "rocket", "eyes"]
+    content: ReactionContent
 
 
 class _NewLabel(Body):
@@ -71,6 +71,15 @@ def _labels_of(call: Call, issue: Issue) -> Reply:
     return Reply([shapes.label(call.site, call.repo, call.repo.labels[name]) for name in issue.labels])
 
 
+def versioned(call: Call, shape: Json) -> Json:
+    """An issue or a pull request without what the newer version of the API drops."""
+    if call.request.headers.get("x-github-api-version") != "2026-03-10":
+        return shape
+    if "pull_request" in shape:
+        shape["pull_request"] = {key: value for key, value in shape["pull_request"].items() if value}
+    return {key: value for key, value in shape.items() if key not in ("assignee", "merge_commit_sha")}
+
+
 def apply(call: Call, issue: Issue, changes: Changes) -> None:
     call.world.edit(issue, title=changes.title, body=changes.body, by=call.bot)
     if changes.state == "closed":
@@ -81,7 +90,7 @@ def apply(call: Call, issue: Issue, changes: Changes) -> None:
 
 @routes.add("GET", ISSUE, *READ)
 def get_issue(call: Call) -> Reply:
-    return Reply(shapes.issue(call.site, _issue(call)))
+    return Reply(versioned(call, shapes.issue(call.site, _issue(call))))
 
 
 @routes.add("PATCH", ISSUE, *WRITE)
@@ -94,7 +103,7 @@ def update_issue(call: Call) -> Reply:
             call.world.unlabel(issue, name, by=call.bot)
         for name in changes.labels:
             call.world.label(issue, name, by=call.bot)
-    return Reply(shapes.issue(call.site, issue))
+    return Reply(versioned(call, shapes.issue(call.site, issue)))
 
 
 @routes.add("GET", ISSUE + "/comments", *READ)

@@ -3,8 +3,8 @@
 from functools import partial
 
 from singular_bot.simulator.records import Pull, Repository
-from singular_bot.simulator.refusals import Json, invalid
-from singular_bot.simulator.rest.issues import Changes, apply
+from singular_bot.simulator.refusals import invalid
+from singular_bot.simulator.rest.issues import Changes, apply, versioned
 from singular_bot.simulator.rest.routing import REPO, Body, Call, Routes, only
 from singular_bot.simulator.shapes import issues as shapes
 from singular_bot.simulator.traffic import Reply
@@ -30,14 +30,8 @@ def _pull(call: Call) -> Pull:
     return only(pull for pull in call.repo.pulls if pull.number == int(call["number"]))
 
 
-def _versioned(call: Call, shape: Json) -> Json:
-    if call.request.headers.get("x-github-api-version") == "2026-03-10":
-        del shape["merge_commit_sha"], shape["assignee"]
-    return shape
-
-
 def _page_of(call: Call, pulls: list[Pull]) -> Reply:
-    return call.page(pulls, lambda pull: _versioned(call, shapes.pull_item(call.site, pull)))
+    return call.page(pulls, lambda pull: versioned(call, shapes.pull_item(call.site, pull)))
 
 
 def _fork_of(call: Call, owner: str) -> Repository | None:
@@ -71,12 +65,12 @@ def create_pull(call: Call) -> Reply:
     pull = call.world.open_pull(
         call.repo, head, new.base, title=new.title, body=new.body, draft=new.draft, fork=fork, by=call.bot
     )
-    return Reply(_versioned(call, shapes.pull(call.site, pull)), 201)
+    return Reply(versioned(call, shapes.pull(call.site, pull)), 201)
 
 
 @routes.add("GET", PULL, "pull_requests:read")
 def get_pull(call: Call) -> Reply:
-    return Reply(_versioned(call, shapes.pull(call.site, _pull(call))))
+    return Reply(versioned(call, shapes.pull(call.site, _pull(call))))
 
 
 @routes.add("PATCH", PULL, "pull_requests:write")
@@ -85,7 +79,7 @@ def update_pull(call: Call) -> Reply:
     if changes.base:
         call.world.change_base(pull, changes.base, by=call.bot)
     apply(call, pull, changes)
-    return Reply(_versioned(call, shapes.pull(call.site, pull)))
+    return Reply(versioned(call, shapes.pull(call.site, pull)))
 
 
 @routes.add("GET", REPO + "/commits/{ref:path}/pulls", "pull_requests:read")

@@ -7,7 +7,7 @@ from singular_bot.simulator.records import App, Installation, Site, User
 from singular_bot.simulator.refusals import Json
 from singular_bot.simulator.webhooks import Delivery
 
-_LONG_AGO = "2020-01-01T00:00:00Z"
+LONG_AGO = "2020-01-01T00:00:00Z"
 
 
 def node_id(kind: str, identifier: int | str) -> str:
@@ -44,8 +44,8 @@ def profile(site: Site, account: User) -> Json:
         **user(site, account),
         **dict.fromkeys(("name", "company", "blog", "location", "email", "hireable", "bio")),
         **dict.fromkeys(("public_repos", "public_gists", "followers", "following"), 0),
-        "created_at": _LONG_AGO,
-        "updated_at": _LONG_AGO,
+        "created_at": LONG_AGO,
+        "updated_at": LONG_AGO,
     }
 
 
@@ -60,8 +60,8 @@ def app(site: Site, record: App) -> Json:
         "description": None,
         "external_url": f"{site.web}/apps/{record.slug}",
         "html_url": f"{site.web}/apps/{record.slug}",
-        "created_at": _LONG_AGO,
-        "updated_at": _LONG_AGO,
+        "created_at": LONG_AGO,
+        "updated_at": LONG_AGO,
         "permissions": dict(record.permissions),
         "events": list(record.events),
     }

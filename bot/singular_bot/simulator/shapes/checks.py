@@ -33,6 +33,8 @@ def check_suite(site: Site, suite: CheckSuite) -> Json:
         "id": suite.id,
         "node_id": node_id("CS", suite.id),
         "url": f"{api_url(site, suite.repo)}/check-suites/{suite.id}",
+        "check_runs_url": f"{api_url(site, suite.repo)}/check-suites/{suite.id}/check-runs",
+        "latest_check_runs_count": len(suite.latest_runs),
         "head_branch": suite.head_branch,
         "head_sha": suite.head_sha,
         "status": suite.status,
@@ -111,11 +113,27 @@ def job(site: Site, record: Job) -> Json:
     }
 
 
+def workflow(site: Site, run: WorkflowRun) -> Json:
+    repo, workflow_id = run.suite.repo, zlib.crc32(run.path.encode())
+    page = f"{web_url(site, repo)}/actions/workflows/{quote(run.path.rpartition('/')[2])}"
+    return {
+        "id": workflow_id,
+        "node_id": node_id("W", workflow_id),
+        "name": run.name,
+        "path": run.path,
+        "state": "active",
+        "url": f"{api_url(site, repo)}/actions/workflows/{workflow_id}",
+        "html_url": page,
+        "badge_url": f"{page}/badge.svg",
+        **dict.fromkeys(("created_at", "updated_at"), timestamp(repo.created_at)),
+    }
+
+
 def workflow_run(site: Site, run: WorkflowRun) -> Json:
     suite, repo = run.suite, run.suite.repo
     url = f"{api_url(site, repo)}/actions/runs/{run.id}"
     head_commit = repo.git.commit(suite.head_sha)
-    workflow_id = zlib.crc32(run.path.encode())
+    definition = workflow(site, run)
     return {
         "id": run.id,
         "node_id": node_id("WFR", run.id),
@@ -127,8 +145,9 @@ def workflow_run(site: Site, run: WorkflowRun) -> Json:
         "conclusion": suite.conclusion,
         "run_number": run.number,
         "run_attempt": run.attempt,
-        "workflow_id": workflow_id,
+        "workflow_id": definition["id"],
         "check_suite_id": suite.id,
+        "check_suite_node_id": node_id("CS", suite.id),
         "head_branch": run.head_branch,
         "head_sha": suite.head_sha,
         "head_commit": simple_commit(head_commit),
@@ -136,12 +155,15 @@ def workflow_run(site: Site, run: WorkflowRun) -> Json:
         "repository": repository(site, repo),
         "pull_requests": _pull_requests(site, suite),
         "actor": user(site, run.actor),
+        "triggering_actor": user(site, run.actor),
+        "run_started_at": timestamp(suite.created_at),
         "created_at": timestamp(suite.created_at),
         "updated_at": timestamp(suite.created_at),
         "url": url,
         "html_url": f"{web_url(site, repo)}/actions/runs/{run.id}",
         "check_suite_url": f"{api_url(site, repo)}/check-suites/{suite.id}",
-        "workflow_url": f"{api_url(site, repo)}/actions/workflows/{workflow_id}",
+        "workflow_url": definition["url"],
+        "previous_attempt_url": f"{url}/attempts/{run.attempt - 1}" if run.attempt > 1 else None,
         **{f"{name}_url": f"{url}/{name}" for name in ("jobs", "logs", "artifacts", "cancel", "rerun")},
     }
 

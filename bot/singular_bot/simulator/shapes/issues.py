@@ -1,5 +1,6 @@
 """Issues, comments, labels, pull requests and reviews."""
 
+from typing import get_args
 from urllib.parse import quote
 
 from singular_bot.simulator.records import (
@@ -8,6 +9,7 @@ from singular_bot.simulator.records import (
     Label,
     Pull,
     Reaction,
+    ReactionContent,
     Repository,
     Review,
     ReviewComment,
@@ -15,7 +17,7 @@ from singular_bot.simulator.records import (
     User,
 )
 from singular_bot.simulator.refusals import Json
-from singular_bot.simulator.shapes.accounts import node_id, timestamp, user
+from singular_bot.simulator.shapes.accounts import app, node_id, timestamp, user
 from singular_bot.simulator.shapes.repositories import api_url, repository, web_url
 
 
@@ -40,6 +42,11 @@ def _links(**urls: str) -> Json:
     return {name: {"href": url} for name, url in urls.items()}
 
 
+def _rollup(url: str, reactions: list[Reaction]) -> Json:
+    counts = {name: sum(each.content == name for each in reactions) for name in get_args(ReactionContent)}
+    return {"url": f"{url}/reactions", "total_count": len(reactions), **counts}
+
+
 def label(site: Site, repo: Repository, record: Label) -> Json:
     return {
         "id": record.id,
@@ -62,6 +69,7 @@ def _conversation(site: Site, record: Issue) -> Json:
         "body": record.body or None,
         "state": record.state,
         "locked": False,
+        "active_lock_reason": None,
         "labels": [label(site, record.repo, record.repo.labels[name]) for name in record.labels],
         "assignee": None,
         "assignees": [],
@@ -86,6 +94,7 @@ def issue(site: Site, record: Issue) -> Json:
         "events_url": f"{url}/events",
         "comments": len(record.comments),
         "state_reason": record.state_reason,
+        "reactions": _rollup(url, []),
     }
     if isinstance(record, Pull):
         shape["draft"] = record.draft
@@ -100,10 +109,13 @@ def issue(site: Site, record: Issue) -> Json:
 
 
 def comment(site: Site, record: Comment) -> Json:
+    url = f"{api_url(site, record.issue.repo)}/issues/comments/{record.id}"
     return {
         "id": record.id,
         "node_id": node_id("IC", record.id),
-        "url": f"{api_url(site, record.issue.repo)}/issues/comments/{record.id}",
+        "url": url,
+        "reactions": _rollup(url, record.reactions),
+        "performed_via_github_app": record.app and app(site, record.app),
         "html_url": f"{_page(site, record.issue)}#issuecomment-{record.id}",
         "issue_url": _issue_url(site, record.issue),
         "body": record.body,
@@ -155,6 +167,8 @@ def pull_item(site: Site, record: Pull) -> Json:
         "base": _end(site, record.repo, record.base, record.base_sha),
         "draft": record.draft,
         "auto_merge": None,
+        "requested_reviewers": [],
+        "requested_teams": [],
         "merged_at": timestamp(record.closed_at) if record.merged else None,
         "merge_commit_sha": record.merge_commit_sha,
     }
@@ -199,7 +213,6 @@ def review_comment(site: Site, of: Review, record: ReviewComment) -> Json:
     url = f"{api_url(site, of.pull.repo)}/pulls/comments/{record.id}"
     page = f"{_page(site, of.pull)}#discussion_r{record.id}"
     line = record.line or 1
-    place = {"line": line, "original_line": line, "side": "RIGHT"} if record.line else {}
     return {
         "id": record.id,
         "node_id": node_id("PRRC", record.id),
@@ -207,7 +220,12 @@ def review_comment(site: Site, of: Review, record: ReviewComment) -> Json:
         "pull_request_review_id": of.id,
         "path": record.path,
         "body": record.body,
-        **place,
+        "subject_type": "line" if record.line else "file",
+        **({"line": line} if record.line else {}),
+        "original_line": line,
+        "side": "RIGHT",
+        **dict.fromkeys(("start_line", "original_start_line", "start_side")),
+        "reactions": _rollup(url, []),
         "position": line,
         "original_position": line,
         "diff_hunk": f"@@ -{line} +{line} @@",

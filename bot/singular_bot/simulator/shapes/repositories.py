@@ -67,6 +67,7 @@ def repository(site: Site, repo: Repository) -> Json:
         **dict.fromkeys(("size", "forks", "forks_count", "stargazers_count", "watchers", "watchers_count"), 0),
         **dict.fromkeys(("has_downloads", "has_projects", "has_wiki", "has_pages", "has_discussions"), False),
         **dict.fromkeys(("created_at", "updated_at", "pushed_at"), timestamp(repo.created_at)),
+        "topics": [],
         "has_issues": True,
         "archived": False,
         "disabled": False,
@@ -85,12 +86,12 @@ def _signature(signature: Signature) -> Json:
 
 
 def commit(site: Site, repo: Repository, record: Commit) -> Json:
-    url = api_url(site, repo)
+    url, page = api_url(site, repo), web_url(site, repo)
     return {
         "sha": record.sha,
         "node_id": node_id("C", record.sha),
         "url": f"{url}/commits/{record.sha}",
-        "html_url": f"{web_url(site, repo)}/commit/{record.sha}",
+        "html_url": f"{page}/commit/{record.sha}",
         "comments_url": f"{url}/commits/{record.sha}/comments",
         "commit": {
             "author": _signature(record.author),
@@ -99,10 +100,17 @@ def commit(site: Site, repo: Repository, record: Commit) -> Json:
             "tree": {"sha": record.tree, "url": f"{url}/git/trees/{record.tree}"},
             "url": f"{url}/git/commits/{record.sha}",
             "comment_count": 0,
+            "verification": {
+                "verified": False,
+                "reason": "unsigned",
+                **dict.fromkeys(("signature", "payload", "verified_at")),
+            },
         },
         "author": None,
         "committer": None,
-        "parents": [{"sha": sha, "url": f"{url}/commits/{sha}"} for sha in record.parents],
+        "parents": [
+            {"sha": sha, "url": f"{url}/commits/{sha}", "html_url": f"{page}/commit/{sha}"} for sha in record.parents
+        ],
     }
 
 

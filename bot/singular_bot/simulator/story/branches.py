@@ -1,5 +1,7 @@
 """Repositories and their branches, and what follows when a branch moves."""
 
+import re
+
 from singular_bot.simulator.bare import Bare, Files
 from singular_bot.simulator.push_rules import VIOLATIONS
 from singular_bot.simulator.records import Pull, Push, Repository, Rule, User
@@ -8,6 +10,8 @@ from singular_bot.simulator.story.checks import Checks
 from singular_bot.simulator.story.installations import Installations
 from singular_bot.simulator.story.issues import Issues
 from singular_bot.simulator.world import MAINTAINER, atomic
+
+_CLOSING_KEYWORD = re.compile(r"\b(?:close[sd]?|fix(?:e[sd])?|resolve[sd]?):?\s+#([0-9]+)\b", re.IGNORECASE)
 
 
 class Branches(Installations, Issues, Checks):
@@ -99,10 +103,17 @@ class Branches(Installations, Issues, Checks):
                 self._follow_head(pull, after)
                 self._changed(pull, "synchronize", by, before=previous, after=after)
             elif is_base and repo.git.merge_base(pull.head_sha, after) == pull.head_sha:
-                pull.merged_by, pull.merge_commit_sha = self.user(by), after
-                self.close(pull, by=by)
+                self._mark_merged(pull, after, by)
         if after:
             self._request_suite(repo, after, branch, by)
+
+    def _mark_merged(self, pull: Pull, sha: str, by: str) -> None:
+        pull.merged_by, pull.merge_commit_sha = self.user(by), sha
+        self.close(pull, by=by)
+        named = _CLOSING_KEYWORD.findall(pull.body or "") if pull.base == pull.repo.default_branch else []
+        for issue in pull.repo.issues:
+            if str(issue.number) in named:
+                self.close(issue, by=by)
 
     def _follow_head(self, pull: Pull, sha: str) -> None:
         ref = f"refs/pull/{pull.number}/head"

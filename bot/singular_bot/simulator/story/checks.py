@@ -227,7 +227,6 @@ class Checks(World):
 
     def _workflow_changed(self, run: WorkflowRun, action: str) -> None:
         def payload() -> Json:
-            shape = shapes.workflow_run(self.site, run)
-            return {"workflow_run": shape, "workflow": {"id": shape["workflow_id"], "name": run.name, "path": run.path}}
+            return {"workflow_run": shapes.workflow_run(self.site, run), "workflow": shapes.workflow(self.site, run)}
 
         self.emit("workflow_run", action, run.suite.repo, run.actor.login, payload)

@@ -61,7 +61,7 @@ class Installations(World):
         self._announce("installation", "unsuspend", installation, by)
 
     @atomic
-    def change_grant(self, repo: Repository, **levels: str | None) -> None:
+    def change_grant(self, /, repo: Repository, **levels: str | None) -> None:
         """Set some of the installation's permissions; None withdraws one."""
         installation = installation_of(repo)
         merged = {**installation.permissions, **levels}
@@ -95,8 +95,9 @@ class Installations(World):
         return next((each for each in self.installations.values() if each.account == account), None)
 
     def _announce_selection(self, action: str, installation: Installation, names: list[Json], by: str) -> None:
-        lists = {"repositories_added": [], "repositories_removed": [], f"repositories_{action}": names}
-        self._announce("installation_repositories", action, installation, by, repository_selection="selected", **lists)
+        details: Json = {"repository_selection": "selected", "requester": None}
+        details |= {"repositories_added": [], "repositories_removed": [], f"repositories_{action}": names}
+        self._announce("installation_repositories", action, installation, by, **details)
 
     def _announce(self, event: str, action: str, installation: Installation, by: str, **details: object) -> None:
         payload = {

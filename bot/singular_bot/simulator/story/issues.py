@@ -94,7 +94,8 @@ class Issues(World):
     @atomic
     def comment(self, issue: Issue, body: str, *, by: str = MAINTAINER) -> Comment:
         _check_comment(body)
-        comment = Comment(self.next_id(), issue, self.user(by), [body], self.now(), self.now())
+        app = self.app if by == self.app.login else None
+        comment = Comment(self.next_id(), issue, self.user(by), [body], self.now(), self.now(), app)
         issue.comments.append(comment)
         self._comment_changed(comment, "created", by)
         return comment

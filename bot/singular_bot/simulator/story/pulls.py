@@ -111,8 +111,7 @@ class Pulls(Branches):
         tree = merged.stdout.decode().strip()
         after = replace(repo.git, environment=identity).text("commit-tree", *parents, "-m", message, tree)
         repo.git.run("update-ref", f"refs/heads/{pull.base}", after)
-        pull.merged_by, pull.merge_commit_sha = user, after
-        self.close(pull, by=by)
+        self._mark_merged(pull, after, by)
         self.branch_moved(repo, pull.base, before, after, by)
         return after
 
