@@ -2,15 +2,12 @@
 
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 
-INSTALL = {
-    "bwrap": "sudo apt-get install bubblewrap",
-    "node": "sudo apt-get install nodejs npm",
-    "npm": "sudo apt-get install nodejs npm",
-    "make": "sudo apt-get install make",
-}
+POSTGRESQL = ("initdb", "postgres", "pg_ctl", "pg_isready", "psql", "createdb")
+PACKAGES = {"bwrap": "bubblewrap", "node": "nodejs npm", "npm": "nodejs npm"} | dict.fromkeys(POSTGRESQL, "postgresql")
 
 
 def missing(what, install):
@@ -23,4 +20,7 @@ def missing(what, install):
 
 def require(program):
     """The program's absolute path."""
-    return shutil.which(program) or missing(program, INSTALL.get(program, f"sudo apt-get install {program}"))
+    # Debian keeps PostgreSQL's server off PATH, and its clients there are wrappers that need /etc.
+    servers = Path("/usr/lib/postgresql").glob(f"*/bin/{program}") if program in POSTGRESQL else ()
+    found = max(map(str, servers), default=None) or shutil.which(program)
+    return found or missing(program, f"sudo apt-get install {PACKAGES.get(program, program)}")

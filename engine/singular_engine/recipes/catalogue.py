@@ -77,7 +77,7 @@ def _built_in(kind: str, overrides: dict[str, Entry]) -> Entry:
 def _overrides(listing: Listing) -> dict[str, Entry]:
     entries: dict[str, Entry] = {}
     for folder in FOLDERS:
-        listing.require_spelling(folder)
+        listing.require_folder(folder)
         named = [(name, match) for name in listing.names(folder) if (match := _FILE_NAME.fullmatch(name.lower()))]
         if len(named) > MAX_RECIPES:
             raise ConfigurationError(f"{folder}: there are more than {MAX_RECIPES} recipes. Remove some.")
@@ -94,7 +94,7 @@ def _claims(listing: Listing, path: str, stem: str, suffix: str, earlier: set[st
     existing = earlier | set(built_in_kinds())
     content = b""
     try:
-        content = listing.read(path) or b""
+        content = listing.settings(path) or b""
         if suffix != "md":
             raise ConfigurationError(f"{path}: a recipe is a Markdown file. Rename it to end in .md.")
         recipe = parse_recipe(path, content, stem)

@@ -45,9 +45,7 @@ OTHER_KEYS = ("targetBranch", "areas", "areaPrefix", "resources", "engineVersion
 
 def load_config(files: Files) -> tuple[Config, tuple[str, ...]]:
     """The configuration, and warnings about what was ignored in it."""
-    listing = Listing(files)
-    listing.require_spelling(CONFIG_PATH)
-    content = listing.read(CONFIG_PATH)
+    content = Listing(files).settings(CONFIG_PATH)
     if content is None:
         return Config(), ()
     data = parse_json(CONFIG_PATH, decode(CONFIG_PATH, content, MAX_CONFIG_BYTES))

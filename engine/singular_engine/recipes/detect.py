@@ -15,7 +15,7 @@ LANGUAGES: tuple[Toolchain, ...] = (python, node, go, rust)
 MAX_SCRIPTS = 5
 
 _SCRIPT = re.compile(
-    r"(?:(?:^|[;&|(])[ \t]*(?:\./|(?=[\w.-]+/))|\b(?:ba)?sh +(?:-\w+ +)*(?:\./)?)([\w.][\w./-]*)", re.M
+    r"(?:(?:^|[;&|(])[ \t]*(?:\./|(?=[\w.-]+/))|\b(?:ba)?sh +(?:-\w+ +)*(?:\./)?)([\w.][\w./-]{0,200})", re.M
 )
 
 
@@ -34,7 +34,8 @@ def resolve_gate(verify: Literal["auto"] | tuple[str, ...], config: Config, file
 def _detect(listing: Listing) -> Detection:
     """Every language that has tests, since a change to one of them is not proved by the tests of another."""
     found = [detection for language in LANGUAGES if (detection := language.detect(listing))]
-    if not found and (detection := make.detect(listing)):
+    # A makefile knows better than a guess: a C project's tests may be in Python, and need the build first.
+    if not any(detection.declared for detection in found) and (detection := make.detect(listing)):
         found = [detection]
     if not found:
         raise ConfigurationError(
@@ -56,6 +57,14 @@ def _reach(listing: Listing, script: str) -> str:
     paths = [
         path for path in dict.fromkeys(_SCRIPT.findall(script)) if not path.startswith((".venv/", "node_modules/"))
     ]
-    script = "\n".join([script, *(listing.text(path) for path in paths[:MAX_SCRIPTS])])
+    script = "\n".join([script, *(_script_text(listing, path) for path in paths[:MAX_SCRIPTS])])
     script = f"{script}\n{make.called_text(listing, script)}"
     return re.sub(r"(?m)^[ \t]*#(?!!).*$", "", script)
+
+
+def _script_text(listing: Listing, path: str) -> str:
+    try:
+        text = listing.text(path)
+    except ConfigurationError:  # a large program, or a link to one
+        return ""
+    return "" if "\0" in text else text

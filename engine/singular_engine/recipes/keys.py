@@ -56,8 +56,8 @@ def match_keys(
         else:
             values[name] = value
     complaints = [
-        f"{path}: {quoted(within + written)} is not a known key. The nearest is `{within}{_nearest(written, spelling)}`."
-        for written in unknown[:10]
+        f"{path}: {quoted(within + key)} is not a known key. The nearest is `{within}{_nearest(key, spelling)}`."
+        for key in unknown[:10]
     ]
     if unknown[10:]:
         complaints.append(f"{path}: {len(unknown) - 10} more keys are not known.")

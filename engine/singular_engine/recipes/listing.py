@@ -1,5 +1,7 @@
 """Reads a repository sparingly: for the App, every call is an API request."""
 
+import re
+
 from singular_engine.errors import ConfigurationError
 from singular_engine.model.files import Files
 
@@ -26,15 +28,29 @@ class Listing:
             self._contents[path] = self._files.read(path) if self.has(path) else None
         return self._contents[path]
 
+    def settings(self, path: str) -> bytes | None:
+        """A file that governs runs. None only when nothing is there that may have been meant for it."""
+        self.require_spelling(path)
+        content = self.read(path)
+        if content is None and self.has(path):
+            raise ConfigurationError(f"{path}: this is a folder or a broken link. Replace it with a file.")
+        return content
+
     def text(self, path: str) -> str:
         """For files that are only searched for signs. Empty when there is no such file."""
-        return (self.read(path) or b"").decode("utf-8-sig", errors="replace").replace("\r\n", "\n")
+        return re.sub(r"\r\n?", "\n", (self.read(path) or b"").decode("utf-8-sig", errors="replace"))
+
+    def require_folder(self, path: str) -> None:
+        """Refuse a file in place of a folder of settings. In a commit, that is how a link to a folder looks."""
+        self.require_spelling(path)
+        if not self.names(path) and self.read(path) is not None:
+            raise ConfigurationError(f"{path}: this is a file or a link. Replace it with a folder.")
 
     def require_spelling(self, path: str) -> None:
         """Refuse `path` in other letter case. Ignoring it would be silent, and only the exact name is protected."""
         folder, _, name = path.rpartition("/")
         if folder:
-            self.require_spelling(folder)
+            self.require_folder(folder)
         if not self.has(path):
             for other in self.names(folder):
                 if other.lower() == name.lower():

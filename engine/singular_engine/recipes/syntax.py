@@ -64,7 +64,7 @@ def _check_events(path: str, text: str, first_line: int) -> None:
         if depth > MAX_DEPTH:
             raise _too_deep(path)
         # YAML drops the `!` of `! grep TODO`, which would turn the command into its opposite.
-        if getattr(event, "tag", None):
+        if getattr(event, "tag", None) and event.start_mark:
             line = first_line + event.start_mark.line
             raise ConfigurationError(f"{path}: line {line} has a value that starts with `!`. Put quotes round it.")
 

@@ -12,6 +12,7 @@ from singular_engine.recipes.listing import Listing
 class Detection:
     commands: tuple[GateCommand, ...]
     reason: str
+    declared: bool = True  # by a manifest, and not only by the names of some files
 
 
 class Toolchain(Protocol):

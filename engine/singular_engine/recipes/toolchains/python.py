@@ -8,79 +8,25 @@ from singular_engine.model.gate import GateCommand
 from singular_engine.recipes.listing import Listing
 from singular_engine.recipes.toolchains import Detection, calls
 from singular_engine.recipes.toolchains.python_project import PythonProject
+from singular_engine.recipes.toolchains.python_tests import find_tests
 
-MAX_TEST_FILES = 20  # read to tell unittest from pytest
-
-_PYTEST = "python3 -m pytest"
 _PROGRAMS = r"python[0-9.]*|pytest|coverage|ruff|mypy|flake8|pylint|black|isort|pyright|tox|nox|uv|poetry"
-_MANIFESTS = ("pyproject.toml", "setup.py", "setup.cfg", "requirements.txt", "tox.ini")
-_TEST_FILE = re.compile(r"test_.*\.py|.*_test\.py|tests?\.py")
-_PYTEST_STYLE = re.compile(r"\bpytest\b|^(async )?def test|^class Test\w*(\(\))?:", re.MULTILINE)
 
 
 def detect(listing: Listing) -> Detection | None:
     project = PythonProject(listing)
-    tests = _tests(project)
+    tests = find_tests(project)
     if tests is None:
         return None
     run, reason = tests
+    # With no packaging, nothing else would let the tests import what is in src/.
+    env = {"PYTHONPATH": "src"} if project.has_loose_source else {}
     installer = {"uv": " with uv", "poetry": " with Poetry", "pip": ""}[project.installer]
-    return Detection(tuple(GateCommand(run=run) for run in (*_lint(project), run)), f"Python{installer}: {reason}")
-
-
-def _tests(project: PythonProject) -> tuple[str, str] | None:
-    listing = project.listing
-    if sign := _pytest_sign(project):
-        return _PYTEST, f"pytest, from {sign}"
-    if listing.has("manage.py") and "django" in listing.text("manage.py"):
-        return "python3 manage.py test", "Django's tests, from manage.py"
-    found = {
-        folder: paths
-        for folder in ("tests", "test", "")
-        if (paths := [f"{folder}/{name}".lstrip("/") for name in listing.names(folder) if _TEST_FILE.fullmatch(name)])
-    }
-    for folder, paths in found.items():
-        if len(found) == 1 and _plain_unittest(listing, folder, paths):
-            return _unittest(listing, folder), f"unittest, from {paths[0]}"
-        if any(not path.endswith(("/test.py", "/tests.py")) and path not in ("test.py", "tests.py") for path in paths):
-            return _PYTEST, f"pytest, from {paths[0]}"
-    if any(map(listing.has, _MANIFESTS)):
-        for folder in (f"{top}/{name}" for top in ("tests", "test") for name in _subfolders(listing, top)[:5]):
-            if any(map(_TEST_FILE.fullmatch, listing.names(folder))):
-                return _PYTEST, f"pytest, from {folder}/"
-    return None
-
-
-def _pytest_sign(project: PythonProject) -> str | None:
-    listing = project.listing
-    for path in ("pytest.ini", "pytest.toml", "conftest.py", "tests/conftest.py", "test/conftest.py"):
-        if listing.has(path):
-            return path
-    if "pytest" in project.table("tool"):
-        return "pyproject.toml"
-    if project.installs(r"pytest[\w-]*"):
-        return "the project's dependencies"
-    return next((path for path in ("setup.cfg", "tox.ini", "setup.py") if "pytest" in listing.text(path)), None)
-
-
-def _subfolders(listing: Listing, folder: str) -> list[str]:
-    return [name for name in listing.names(folder) if "." not in name and name != "__pycache__"]
-
-
-def _plain_unittest(listing: Listing, folder: str, paths: list[str]) -> bool:
-    """unittest silently passes over tests that it does not recognise, so it is chosen only when it would find all."""
-    if len(paths) > MAX_TEST_FILES or not all(path.rpartition("/")[2].startswith("test") for path in paths):
-        return False
-    for subfolder in _subfolders(listing, folder) if folder else ():
-        if any(name.endswith(".py") for name in listing.names(f"{folder}/{subfolder}")):
-            return False
-    texts = [listing.text(path) for path in paths]
-    return any("TestCase" in text for text in texts) and not any(map(_PYTEST_STYLE.search, texts))
-
-
-def _unittest(listing: Listing, folder: str) -> str:
-    top = " -t ." if listing.has(f"{folder}/__init__.py") else ""
-    return f"python3 -m unittest discover -v -s {folder}{top}" if folder else "python3 -m unittest discover -v"
+    return Detection(
+        (*(GateCommand(run=lint) for lint in _lint(project)), GateCommand(run=run, env=env)),
+        f"Python{installer}: {reason}",
+        declared=project.has_manifest,
+    )
 
 
 def _lint(project: PythonProject) -> list[str]:
@@ -111,6 +57,7 @@ def install(listing: Listing, script: str) -> str | None:
         return sync + (" && uv pip install pytest" if pytest else "")
     if project.installer == "poetry":
         sync = "POETRY_VIRTUALENVS_IN_PROJECT=true poetry install --no-interaction"
+        sync += "" if project.is_package else " --no-root"
         sync += _options("--extras", project.extras) + _options("--with", project.groups)
         return sync + (" && .venv/bin/python -m pip install pytest" if pytest else "")
     return None if calls(script, "uv") else _pip(project, script, pytest)
@@ -130,10 +77,10 @@ def _pip(project: PythonProject, script: str, pytest: list[str]) -> str | None:
         return " && ".join([*steps, f"{pip} {shlex.join(wanted + pytest)}"])
     if not pytest:
         return None
+    if ".venv/" not in script and re.search(r"/python[0-9.]*['\"]? +-m +pytest\b", script):
+        return None  # the command names its own interpreter
     # With nothing else to install, the host's pytest will do, and then no network is needed.
     module = re.search(r"\b(python[0-9.]*) +-m +pytest\b", script)
-    if re.search(r"/(python[0-9.]* +-m +pytest)\b", script.replace(".venv/bin/python", "")) and ".venv/" not in script:
-        return None
     probe = ".venv/bin/pytest" if ".venv/" in script else f"{module[1]} -m pytest" if module else "pytest"
     return f"({probe} --version 2>/dev/null || (python3 -m venv .venv && {pip} pytest))"
 

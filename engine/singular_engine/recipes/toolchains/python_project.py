@@ -8,6 +8,7 @@ from typing import Any
 from singular_engine.errors import ConfigurationError
 from singular_engine.recipes.listing import Listing
 
+_MANIFESTS = ("pyproject.toml", "setup.py", "setup.cfg", "requirements.txt", "tox.ini", "pytest.ini")
 _FOR_CHECKS = re.compile(r"tests?|testing|dev|develop|development|lint|linting|typing", re.IGNORECASE)
 _REQUIREMENTS = re.compile(r"((dev|tests?)[-_])?requirements([-_.](dev|tests?|testing|lint))?\.txt")
 _REQUIREMENTS_IN_FOLDER = re.compile(r"(base|common|dev|tests?|testing|lint)\.txt")
@@ -43,12 +44,32 @@ class PythonProject:
         return "poetry" if self.listing.has("poetry.lock") or self.table("tool", "poetry") else "pip"
 
     @property
+    def has_manifest(self) -> bool:
+        return any(map(self.listing.has, _MANIFESTS))
+
+    @property
+    def has_loose_source(self) -> bool:
+        """Whether there is a `src` folder of modules that no install step puts on the path."""
+        return self.listing.has("src") and not self.is_package and not self.listing.has("src/__init__.py")
+
+    @property
     def is_package(self) -> bool:
         """Whether it asks to be built. Many applications have a `[project]` table, and no layout that would build."""
+        if self.installer == "poetry":
+            return self._poetry_finds_package()
         if self.listing.has("setup.py") or self.table("build-system") or "[options" in self.listing.text("setup.cfg"):
             return True
         project = self.table("project")
+        if self.installer == "uv":  # which builds nothing without a build system, unless it is told to
+            return self.table("tool", "uv").get("package") is True
         return bool(project and (self.listing.has("src") or project.get("dynamic") or self.table("tool", "setuptools")))
+
+    def _poetry_finds_package(self) -> bool:
+        """`poetry init` asks for a build whether or not there is a package, and `poetry install` then fails."""
+        poetry = self.table("tool", "poetry")
+        module = re.sub(r"[-_.]+", "_", str(self.table("project").get("name") or poetry.get("name"))).lower()
+        places = (f"{folder}{module}{suffix}" for folder in ("", "src/") for suffix in ("", ".py"))
+        return poetry.get("package-mode") is not False and ("packages" in poetry or any(map(self.listing.has, places)))
 
     @cached_property
     def extras(self) -> dict[str, str]:

@@ -1,0 +1,149 @@
+import json
+
+import pytest
+
+from singular_engine.model.config import Config, Service
+from singular_engine.recipes.config import KEYS, load_config, runner_path
+
+PATH = "singular.config.json"
+FULL = {
+    "gateCommand": "make Test",
+    "prewarm": "make deps",
+    "gateMinutes": 2.5,
+    "services": [{"command": "db", "ready": "db-ready"}],
+    "runner": "codex",
+    "autorepair": "all",
+    "network": ["example.org", "*.example.com:8443"],
+    "env": {"Greeting": " héllo ", "PORT": 80, "DEBUG": True},
+}
+EXPECTED = Config(
+    gate_command="make Test",
+    prewarm="make deps",
+    gate_minutes=2.5,
+    services=(Service(command="db", ready="db-ready"),),
+    runner="codex",
+    autorepair="all",
+    network=("example.org", "*.example.com:8443"),
+    env={"Greeting": " héllo ", "PORT": "80", "DEBUG": "true"},
+)
+
+
+@pytest.fixture
+def load(repo):
+    return lambda content: load_config(repo({PATH: content if isinstance(content, str) else json.dumps(content)}))
+
+
+def test_the_file_is_optional(repo):
+    assert load_config(repo({})) == (Config(), ())
+
+
+def test_every_key_is_read_however_the_file_was_saved(load, saved):
+    assert set(FULL) == set(KEYS)
+    assert load(saved(json.dumps(FULL, indent=2, ensure_ascii=False) + "\n")) == (EXPECTED, ())
+
+
+def test_keys_and_choices_may_be_in_any_letter_case(load):
+    shouted = FULL | {"runner": "Codex", "autorepair": "ALL ", "network": ["Example.ORG", "*.example.com:8443"]}
+
+    assert load({key.upper(): value for key, value in shouted.items()}) == (EXPECTED, ())
+
+
+def test_null_is_the_default(load):
+    assert load(dict.fromkeys(KEYS)) == (Config(), ())
+
+
+def test_the_keys_of_a_task_graph_are_accepted(load):
+    graph = {
+        "targetBranch": "next",
+        "areas": {"core": ["src/"]},
+        "areaPrefix": "src/",
+        "resources": {"maxConcurrent": 2},
+        "engineVersion": "0.1.0",
+    }
+
+    assert load(graph) == (Config(), ())
+
+
+def test_an_unknown_key_is_a_warning_that_names_the_nearest(load):
+    assert load({"gate_cmd": "make", "prewarm": ""}) == (
+        Config(prewarm=""),
+        (f"{PATH}: `gate_cmd` is not a known key. The nearest is `gateCommand`.",),
+    )
+
+
+def test_warnings_are_bounded(load):
+    _, warnings = load({f"key{number}": 1 for number in range(5000)})
+
+    assert warnings[10:] == (f"{PATH}: 4990 more keys are not known.",)
+
+
+def test_a_blank_gate_is_not_a_gate_that_always_passes(load):
+    assert load({"gateCommand": " \n"}) == (
+        Config(),
+        (f"{PATH}: `gateCommand` is empty, so the gate is detected from the project.",),
+    )
+
+
+def test_env_cannot_change_operator_settings(load):
+    config, (warning,) = load({"env": {"SINGULAR_SANDBOX": "none", "singular_token": "x", "TZ": "UTC"}})
+
+    assert config.env == {"TZ": "UTC"}
+    assert "`SINGULAR_SANDBOX, singular_token` is ignored" in warning
+
+
+@pytest.mark.parametrize(
+    ("written", "runner", "path"),
+    [("auto", None, None), ("Claude-run.sh", "claude", None), ("bin/Claude", "bin/Claude", "bin/Claude")],
+)
+def test_a_runner_is_a_provider_or_a_path(load, written, runner, path):
+    config, _ = load({"runner": written})
+
+    assert (config.runner, runner_path(config)) == (runner, path)
+
+
+@pytest.mark.parametrize(
+    ("content", "start"),
+    [
+        ('{"gateCommand": ["make"]}', '`gateCommand` is `["make"]`. It must be one shell command'),
+        ('{"gateCommand": "a\\u0000"}', "`gateCommand` is `a?`."),
+        ('{"gateCommand": "\\ud800"}', "`gateCommand` is `?`."),
+        ('{"gateMinutes": true}', "`gateMinutes` is `true`. It must be a number of minutes above 0"),
+        ('{"gateMinutes": NaN}', "`gateMinutes` is `NaN`."),
+        ('{"autorepair": false}', '`autorepair` is `false`. It must be `"labelled"`, `"all"` or `"off"`.'),
+        ('{"network": ["https://example.org"]}', '`network` is `["https://example.org"]`. It must be'),
+        ('{"network": "example.org"}', "`network` is `example.org`."),
+        ('{"services": [{"command": "db"}]}', "`services[0].ready` is empty. It must be a shell command"),
+        ('{"services": [{"comand": "db"}]}', "`services[0].comand` is not a known key."),
+        ('{"env": {"A=B": "c"}}', "a name in `env` is `A=B`."),
+        ('{"env": {"PYTHON": 3.10}}', "`env.PYTHON` is `3.1`. It must be a string."),
+        ('{"runner": "a", "runner": "b"}', "`runner` is given twice."),
+        ('{\n  "runner": "a"\n  // or b\n}', "line 3, column 3 is not valid JSON"),
+        ("{“runner”: “a”}", "line 1, column 2 is not valid JSON"),
+        ("", "line 1, column 1 is not valid JSON"),
+        ("[]", "the file must hold one object"),
+        ("{}".encode("utf-16"), "the file is not UTF-8 text."),
+        ('{"gateMinutes": ' + "9" * 5000 + "}", "a number has too many digits."),
+        ("[" * 200_000, "values are nested more than 10 deep."),
+        (" " * 300_000, "the file is larger than 256 KiB."),
+    ],
+    ids=lambda value: repr(value[:30]),
+)
+def test_a_mistake_stops_the_run_and_is_named(refusal, content, start):
+    assert refusal({PATH: content}).startswith(f"{PATH}: {start}")
+
+
+def test_brackets_in_a_command_are_not_nesting(load):
+    command = 'echo "\\"' + "[{" * 50
+
+    assert load({"gateCommand": command})[0].gate_command == command
+
+
+def test_a_name_in_other_letter_case_is_not_passed_over(refusal):
+    assert refusal({"Singular.Config.json": "{}"}) == f"Singular.Config.json: rename this to {PATH}."
+
+
+def test_a_broken_link_is_not_passed_over(repo, refusal):
+    files = repo({})
+    (files.root / PATH).symlink_to("gone.json")
+
+    assert refusal(files) == f"{PATH}: this is a folder or a broken link. Replace it with a file."
