@@ -1,4 +1,4 @@
-"""The App's series of migrations, and the inbox's table. They share the engine's database."""
+"""The App's series of migrations, and the inbox's tables. They share the engine's database."""
 
 from pathlib import Path
 
@@ -24,3 +24,13 @@ class DeliveryRow(SQLModel, table=True):
     due_at: float | None = Field(index=True)  # None once handled
     failures: int = 0
     outcome: str | None = None
+
+
+class CatchUpRow(SQLModel, table=True):
+    """How far GitHub's log of an App's deliveries has been read, by GitHub's clock."""
+
+    __tablename__ = "catch_up"
+
+    app_id: int = Field(primary_key=True, sa_type=BigInteger)
+    began_at: float  # the newest delivery at the first look
+    reached_at: float

@@ -1,5 +1,6 @@
 """The operator's settings for the App, on top of the engine's."""
 
+import re
 from ipaddress import ip_address
 from pathlib import Path
 from typing import Annotated
@@ -8,7 +9,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, Field, SecretStr
 from pydantic_core import PydanticCustomError
 
-from singular_engine.settings import Settings
+from singular_engine.settings import CommaList, Settings
 
 _GITHUB = "https://github.com"
 _GITHUB_API = "https://api.github.com"
@@ -34,6 +35,12 @@ def _base_url(url: str) -> str:
     return f"{parts.scheme}://{parts.netloc.lower()}{parts.path.rstrip('/')}"
 
 
+def _pairs(pairs: tuple[str, ...]) -> tuple[str, ...]:
+    if not all(re.fullmatch(r"[\w.-]+/[\w.-]+:[\w.-]+/[\w.-]+", pair) for pair in pairs):
+        raise PydanticCustomError("pairs", "Give pairs of a repository and its submodule, such as acme/app:acme/lib")
+    return tuple(pair.lower() for pair in pairs)
+
+
 BaseUrl = Annotated[str, AfterValidator(_base_url)]
 Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
@@ -45,6 +52,7 @@ class AppSettings(Settings):
     github_url: BaseUrl | None = None
     github_api_url: BaseUrl | None = None
     public_url: BaseUrl | None = None
+    private_submodules: Annotated[CommaList, AfterValidator(_pairs)] = ()
     github_timeout_seconds: Seconds = Field(20, gt=0)
     write_interval_seconds: Seconds = 1  # between two writes to GitHub
     checks_wait_seconds: Seconds = 600  # the longest wait for a commit's other checks, once one has failed

@@ -73,6 +73,9 @@ class GitHubApp:
     def installation(self, installation_id: int) -> Installation:
         return parse(Installation, document(self._tokens.as_app("GET", f"/app/installations/{installation_id}")))
 
+    def reading_token(self, name: str) -> str:
+        return self._tokens.mint_by_name(name, {"contents": "read"})
+
     def deliveries(self) -> Iterator[LoggedDelivery]:
         """Newest first, a page at a time."""
         return paginate(lambda query: self._tokens.as_app("GET", "/app/hook/deliveries", params=query), LoggedDelivery)

@@ -1,6 +1,6 @@
 """What Singular reads from and writes to one repository. No write is ever repeated here: the outbox does that."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Collection, Generator, Iterator
 from typing import Any
 
 from singular_bot.github.access import Access
@@ -42,6 +42,11 @@ class _Ref(Resource):
 
 class _Rule(Resource):
     type: str
+    ruleset_id: int
+
+
+class _Ruleset(Resource):
+    current_user_can_bypass: str = "never"
 
 
 class Repository(Access):
@@ -78,11 +83,18 @@ class Repository(Access):
     def compare(self, base: str, head: str) -> Comparison:
         return self.get(Comparison, f"~/compare/{segments(base)}...{segments(head)}")
 
-    def rules(self, branch: str) -> set[str]:
-        """The types of the rules that rulesets put on a branch, which need not exist yet."""
+    def binding_rules(self, branch: str, types: Collection[str]) -> set[str]:
+        """Those of `types` that a ruleset puts on a branch, which need not exist yet, and the App may not bypass."""
+        rules = []
         with unless_missing():  # an older Enterprise Server has no rulesets
-            return {rule.type for rule in self.pages(_Rule, f"~/rules/branches/{segments(branch)}")}
-        return set()
+            rules = [rule for rule in self.pages(_Rule, f"~/rules/branches/{segments(branch)}") if rule.type in types]
+        binding = {ruleset for ruleset in {rule.ruleset_id for rule in rules} if not self._bypasses(ruleset)}
+        return {rule.type for rule in rules if rule.ruleset_id in binding}
+
+    def _bypasses(self, ruleset_id: int) -> bool:
+        with unless_missing():
+            return self.get(_Ruleset, f"~/rulesets/{ruleset_id}").current_user_can_bypass in ("always", "exempt")
+        return False
 
     def files(self, commit: str) -> Files:
         return CommitFiles(self, commit)

@@ -93,6 +93,15 @@ class Tokens:
             raise NotInstalled(f"The App's installation is suspended. Unsuspend it in the settings of {name}'s owner.")
         raise NotInstalled(f"The App is not installed on {name}. Install it there.")
 
+    def mint_by_name(self, name: str, permissions: Mapping[str, str]) -> str:
+        """For a repository that we know only from a URL."""
+        reply = self.as_app("GET", f"/repos/{segments(name)}/installation")
+        if reply.is_redirect:
+            raise NotInstalled(f"{name} has been renamed. Give its new name.")
+        path = f"/app/installations/{parse(Installation, document(reply)).id}/access_tokens"
+        scope = {"repositories": [name.partition("/")[2]], "permissions": dict(permissions)}
+        return parse(_Minted, document(self.as_app("POST", path, json=scope))).token
+
     def _candidates(self, repository_id: int, name: str) -> Iterator[int]:
         if known := self._installations.get(repository_id):
             yield known

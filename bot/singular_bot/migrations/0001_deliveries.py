@@ -20,3 +20,9 @@ def upgrade() -> None:
         sa.Column("failures", sa.Integer, nullable=False),
         sa.Column("outcome", sa.String),
     )
+    op.create_table(
+        "catch_up",
+        sa.Column("app_id", sa.BigInteger, primary_key=True),
+        sa.Column("began_at", sa.Float, nullable=False),
+        sa.Column("reached_at", sa.Float, nullable=False),
+    )

@@ -1,0 +1,48 @@
+"""Reads a job's log as it streams in, and keeps only a redacted excerpt."""
+
+import codecs
+from collections.abc import Iterable, Iterator, Sequence
+
+from singular_engine.gates.excerpt import excerpt
+from singular_engine.shim.redaction import redact, unfinished_key
+
+MAX_LOG_BYTES = 128 * 1024 * 1024
+LONGEST_LINE = 64 * 1024
+
+
+def log_excerpt(chunks: Iterable[bytes], limit: int, secrets: Sequence[str] = ()) -> str:
+    lines = (line for block in _blocks(chunks) for line in redact(block, secrets).split("\n"))
+    # Once more, since dropping control characters may have joined the pieces of a secret.
+    return clipped(redact(excerpt(lines, limit), secrets), limit)
+
+
+def clipped(text: str, limit: int) -> str:
+    """At most `limit` bytes. Redact first."""
+    data = text.encode(errors="replace")
+    return data.decode() if len(data) <= limit else data[: max(limit - 3, 0)].decode(errors="ignore") + "…"
+
+
+def _blocks(chunks: Iterable[bytes]) -> Iterator[str]:
+    """Runs of whole lines, so that no secret lies across two of them."""
+    decoder = codecs.getincrementaldecoder("utf-8-sig")(errors="replace")
+    held, size, skipping = "", 0, False
+    for chunk in chunks:
+        size += len(chunk)
+        if size > MAX_LOG_BYTES:
+            yield f"##[error]The log goes on past {MAX_LOG_BYTES >> 20} MB, and the rest was not read."
+            return
+        text = decoder.decode(chunk)
+        if skipping:
+            _, newline, text = text.partition("\n")
+            skipping = not newline
+        text = held + text
+        if len(text) - text.rfind("\n") > LONGEST_LINE:
+            start = text.rfind("\n") + 1
+            words = text[start : start + LONGEST_LINE].rpartition(" ")[0]  # the last one may be half a secret
+            text, skipping = f"{text[:start]}{words} […]\n", True
+        key = unfinished_key(text)
+        end = text.rfind("\n", 0, key if key is not None and len(text) - key < LONGEST_LINE else None)
+        if end >= 0:
+            yield text[:end]
+        held = text[end + 1 :]
+    yield held

@@ -1,0 +1,119 @@
+"""GitHub as the engine's `Remote`. Each call mints a token that can do no more than that call needs."""
+
+import posixpath
+import re
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+from singular_bot.github.app import GitHubApp
+from singular_bot.github.errors import NotInstalled
+from singular_bot.github.repository import Repository
+from singular_bot.settings import AppSettings
+from singular_engine.model.recipe import CompletionPolicy
+from singular_engine.model.run import RunSpec
+from singular_engine.remote import Endpoint
+
+_LEVELS = ("none", "read", "write", "admin")
+_SIGNATURES = {"required_signatures": "requires signed commits, and Singular's are not signed"}
+_AGAINST_CREATING = {"creation": "restricts who may create it", **_SIGNATURES}
+_AGAINST_UPDATING = {
+    "update": "restricts who may update it",
+    "pull_request": "takes changes only through a pull request",
+    "merge_queue": "takes changes only through a merge queue",
+    "required_status_checks": "takes only commits whose checks have already passed",
+    "required_deployments": "takes only commits that have already been deployed",
+    **_SIGNATURES,
+}
+_ABSOLUTE_URL = re.compile(r"(?:(?:https?|ssh|git)://(?:[^@/]+@)?([^@/:]+)(?::\d+)?/|[\w.-]+@([^@/:]+):/?)(.+)")
+_NAME = re.compile(r"(\w[\w.-]*/(?!\.+(?:\.git)?/?$)[\w.-]+?)(?:\.git)?/?", re.ASCII)
+
+
+@dataclass(frozen=True)
+class GitHubRemote:
+    app: GitHubApp
+    settings: AppSettings
+    spec: RunSpec
+
+    @property
+    def _repository(self) -> Repository:
+        return self.app.repository_for(self.spec.repo)
+
+    def source(self) -> Endpoint:
+        grant = self._repository.mint({"contents": "read"})
+        return self._endpoint(grant.name, grant.token)
+
+    def destination(self) -> Endpoint:
+        # An operator who has added the `workflows` permission means the App to push such changes.
+        granted = self.app.installation(self._repository.grant().installation_id).permissions
+        workflows = {"workflows": "write"} if "workflows" in granted else {}
+        grant = self._repository.mint({"contents": "write", **workflows})
+        return self._endpoint(grant.name, grant.token)
+
+    def submodule(self, path: str, url: str) -> Endpoint | None:
+        """Anyone who can push can name any repository here, so only the operator can let a private one in."""
+        own = self._repository.grant().name
+        name = submodule_name(url, own, self.app.web_url)
+        if name is None:
+            return None
+        if name.lower() == own.lower():
+            return self.source()
+        if f"{own}:{name}".lower() in self.settings.private_submodules and self._repository.info().private:
+            return self._endpoint(name, self.app.reading_token(name))
+        return self._endpoint(name, None)
+
+    def obstacle(self) -> str | None:
+        try:
+            return self._archived() or self._missing_permissions() or self._refusing_rules()
+        except NotInstalled as error:
+            return f"{error} Then retry the run."
+
+    def _archived(self) -> str | None:
+        info = self._repository.info()
+        return f"{info.full_name} is archived. Unarchive it, then retry the run." if info.archived else None
+
+    def _missing_permissions(self) -> str | None:
+        needed = {"contents": "read", "issues": "write"}
+        if not self.spec.destination.on_host:
+            needed |= {"contents": "write", "checks": "write"}
+        if self.spec.policy.recipe.completion_policy is CompletionPolicy.PR:
+            needed |= {"pull_requests": "write"}
+        granted = self.app.installation(self._repository.grant().installation_id).permissions
+        missing = [
+            f"`{name}: {level}`"
+            for name, level in needed.items()
+            if granted.get(name, "none") not in _LEVELS[_LEVELS.index(level) :]
+        ]
+        if not missing:
+            return None
+        return (
+            f"The App lacks {' and '.join(missing)} on {self.spec.repo.name}. Add what is missing in the App's "
+            "settings, accept the change on its installation, then retry the run."
+        )
+
+    def _refusing_rules(self) -> str | None:
+        destination = self.spec.destination
+        if destination.on_host:
+            return None
+        refusals = _AGAINST_CREATING if destination.expected is None else _AGAINST_UPDATING
+        binding = self._repository.binding_rules(destination.branch, refusals)
+        if not binding:
+            return None
+        return (
+            f"A ruleset on the branch `{destination.branch}` {', and '.join(refusals[rule] for rule in sorted(binding))}. "
+            "Add the App to the ruleset's bypass list, or leave that branch out of it, then retry the run."
+        )
+
+    def _endpoint(self, name: str, token: str | None) -> Endpoint:
+        return Endpoint(f"{self.app.web_url}/{name}.git", token)
+
+
+def submodule_name(url: str, parent: str, web_url: str) -> str | None:
+    """`owner/name`, when the URL leads to a repository on this GitHub. Nothing else of the URL is ever used."""
+    if url.startswith(("./", "../")):
+        path = posixpath.normpath(f"{parent}/{url}")
+    elif (match := _ABSOLUTE_URL.fullmatch(url)) and (match[1] or match[2]).lower() == urlsplit(web_url).hostname:
+        path = match[3]
+    else:
+        return None
+    name = _NAME.fullmatch(path)
+    return name[1] if name else None

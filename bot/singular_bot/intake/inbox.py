@@ -1,0 +1,153 @@
+"""Hands stored deliveries to the bot. A delivery's effect and its being done are one transaction."""
+
+import threading
+import time
+from collections.abc import Callable
+
+import structlog
+from pydantic import ValidationError
+from sqlmodel import Session, col, delete, select, update
+
+from singular_bot.database import DeliveryRow
+from singular_bot.github.errors import GitHubError, NotFound, NotInstalled, RateLimited
+from singular_bot.github.payloads import EVENTS
+from singular_bot.intake.delivery import Delivery, Effect, Handler, Later
+from singular_engine.store.database import Database
+
+LANES = 4  # repositories at once, so that one slow answer from GitHub holds up only its own
+LONGEST_BACKOFF_SECONDS = 15 * 60
+MAX_FAILURES = 100  # about a day of them
+MAX_NOT_FOUND = 3  # GitHub may announce a thing just before it can be read
+KEPT_SECONDS = 8 * 24 * 3600  # longer than any GitHub keeps a delivery to send again
+PRUNE_SECONDS = 3600
+STOP_SECONDS = 3
+
+log = structlog.get_logger()
+
+
+class Inbox:
+    def __init__(
+        self, database: Database, handler: Handler, on_applied: Callable[[], None], backoff_seconds: float
+    ) -> None:
+        self._database = database
+        self._handler = handler
+        self._on_applied = on_applied
+        self._backoff_seconds = backoff_seconds
+        self._changed = threading.Condition()
+        self._busy: set[int] = set()  # repositories with a delivery in hand
+        self._stopping = threading.Event()
+        self._threads = [
+            threading.Thread(target=work, name="inbox", daemon=True) for work in (*[self._work] * LANES, self._prune)
+        ]
+
+    def start(self) -> None:
+        for thread in self._threads:
+            thread.start()
+
+    def wake(self) -> None:
+        with self._changed:
+            self._changed.notify_all()
+
+    def stop(self) -> None:
+        """Does not wait out a handler that GitHub keeps waiting. Its delivery is handled after the next start."""
+        self._stopping.set()
+        self.wake()
+        deadline = time.monotonic() + STOP_SECONDS
+        for thread in self._threads:
+            thread.join(max(deadline - time.monotonic(), 0))
+
+    def _work(self) -> None:
+        while not self._stopping.is_set():
+            try:
+                if row := self._take():
+                    try:
+                        self._handle(row)
+                    finally:
+                        with self._changed:
+                            self._busy.discard(row.repository_id)
+            except Exception:  # the database itself: a full disk, say
+                log.exception("inbox failed")
+                self._stopping.wait(self._backoff_seconds)
+
+    def _take(self) -> DeliveryRow | None:
+        """The next delivery that is due, or None after waiting for a change."""
+        with self._changed:
+            if self._stopping.is_set():
+                return None
+            pending = col(DeliveryRow.due_at).is_not(None), col(DeliveryRow.repository_id).not_in(self._busy)
+            first = select(DeliveryRow).where(*pending).order_by(col(DeliveryRow.due_at), col(DeliveryRow.number))
+            with self._database.read() as session:
+                row = session.exec(first.limit(1)).first()
+            wait = row.due_at - time.time() if row and row.due_at else PRUNE_SECONDS
+            if row and wait <= 0:
+                self._busy.add(row.repository_id)
+                self._changed.notify()  # another lane takes over the watch
+                return row
+            self._changed.wait(min(wait, LONGEST_BACKOFF_SECONDS))
+            return None
+
+    def _handle(self, row: DeliveryRow) -> None:
+        try:
+            effect = self._read(row)
+            if self._stopping.is_set():
+                return
+            self._finish(row, effect)
+        except Later as later:
+            self._postpone(row, later.seconds, row.failures)
+        except RateLimited as limit:
+            self._postpone(row, limit.retry_after, row.failures)
+        except Exception as error:
+            if not self._stopping.is_set():
+                self._fail(row, error)
+        else:
+            self._on_applied()
+
+    def _read(self, row: DeliveryRow) -> Effect:
+        try:
+            event = EVENTS[row.event].model_validate_json(row.body or b"")
+        except ValidationError as error:
+            place = ".".join(map(str, error.errors()[0]["loc"]))
+            return _only_saying(f"ignored: the payload is not understood at {place}")
+        try:
+            return self._handler(Delivery(row.guid, row.event, event, row.received_at))
+        except NotInstalled as error:
+            return _only_saying(f"ignored: {error}")
+
+    def _finish(self, row: DeliveryRow, effect: Effect) -> None:
+        with self._database.write() as session:
+            outcome = effect(session)
+            _change(session, row, due_at=None, body=None, outcome=outcome)
+        log.info("delivery handled", delivery=row.guid, name=row.event, outcome=outcome)
+
+    def _fail(self, row: DeliveryRow, error: Exception) -> None:
+        failures = row.failures + 1
+        expected = isinstance(error, GitHubError)
+        cause = str(error) if expected else type(error).__name__
+        log.warning("delivery failed", delivery=row.guid, failures=failures, cause=cause, exc_info=not expected)
+        if failures >= (MAX_NOT_FOUND if isinstance(error, NotFound) else MAX_FAILURES):
+            self._finish(row, _only_saying(f"given up: {cause}"))
+        else:
+            self._postpone(row, min(self._backoff_seconds * 2**row.failures, LONGEST_BACKOFF_SECONDS), failures)
+
+    def _postpone(self, row: DeliveryRow, seconds: float, failures: int) -> None:
+        with self._database.write() as session:
+            _change(session, row, due_at=time.time() + seconds, failures=failures)
+
+    def _prune(self) -> None:
+        while True:
+            old = col(DeliveryRow.received_at) < time.time() - KEPT_SECONDS, col(DeliveryRow.due_at).is_(None)
+            try:
+                with self._database.write() as session:
+                    session.exec(delete(DeliveryRow).where(*old))
+            except Exception:
+                log.exception("old deliveries not pruned")
+            if self._stopping.wait(PRUNE_SECONDS):
+                return
+
+
+def _only_saying(outcome: str) -> Effect:
+    return lambda _session: outcome
+
+
+def _change(session: Session, row: DeliveryRow, **values: object) -> None:
+    session.exec(update(DeliveryRow).where(col(DeliveryRow.number) == row.number).values(**values))

@@ -1,0 +1,99 @@
+"""`POST /webhook`: check the signature, store the delivery, answer. All other work comes later."""
+
+import asyncio
+import hashlib
+import hmac
+import re
+from collections.abc import Callable
+from urllib.parse import unquote_to_bytes
+
+import structlog
+from pydantic import ValidationError
+from sqlalchemy.exc import SQLAlchemyError
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, Response
+
+from singular_bot.github.payloads import EVENTS
+from singular_bot.intake.recorder import Arrival, Recorder
+
+MAX_BODY_BYTES = 25 * 1024 * 1024
+MAX_UNVERIFIED_BYTES = 4 * MAX_BODY_BYTES  # over all requests, since a stranger can send a body too
+READ_SECONDS = 30  # GitHub itself has given up by then
+
+_SIGNATURE = re.compile(r"sha256=([0-9a-fA-F]{64})")
+_GUID = re.compile(r"[!-~]{1,200}")
+
+log = structlog.get_logger()
+
+
+class _Refused(Exception):
+    def __init__(self, status: int, reason: str) -> None:
+        super().__init__(reason)
+        self.status = status
+
+
+class Webhook:
+    def __init__(self, recorder: Recorder, secret: Callable[[], str | None]) -> None:
+        self._recorder = recorder
+        self._secret = secret  # None until the App is registered
+        self._unverified = 0
+
+    async def receive(self, request: Request) -> Response:
+        try:
+            body = await self._verified_body(request)
+            await self._store(request, body)
+        except _Refused as refusal:
+            log.warning("delivery refused", status=refusal.status, reason=str(refusal))
+            return JSONResponse({"error": str(refusal)}, refusal.status)
+        return Response(status_code=202)
+
+    async def _verified_body(self, request: Request) -> bytes:
+        _limit(int(request.headers.get("content-length", 0)))
+        secret = self._secret()
+        if secret is None:
+            raise _Refused(401, "No App is registered yet, so no signature can be checked.")
+        claimed = _SIGNATURE.fullmatch(request.headers.get("x-hub-signature-256", ""))
+        if claimed is None:
+            raise _Refused(401, "X-Hub-Signature-256 is missing or malformed. Set a webhook secret on the App.")
+        body = await self._read(request)
+        if not hmac.compare_digest(hmac.digest(secret.encode(), body, hashlib.sha256), bytes.fromhex(claimed[1])):
+            raise _Refused(401, "The signature does not match. The App and this server have different secrets.")
+        return body
+
+    async def _read(self, request: Request) -> bytes:
+        body = bytearray()
+        try:
+            async with asyncio.timeout(READ_SECONDS):
+                async for chunk in request.stream():
+                    body += chunk
+                    self._unverified += len(chunk)
+                    _limit(len(body))
+                    # A delivery of the usual size gets in even while large ones fill the room.
+                    if self._unverified > MAX_UNVERIFIED_BYTES and len(body) > 256 * 1024:
+                        raise _Refused(503, "Too many large deliveries are arriving at once.")
+        except (TimeoutError, ClientDisconnect):
+            raise _Refused(408, "The body did not arrive whole.") from None
+        finally:
+            self._unverified -= len(body)
+        return bytes(body)
+
+    async def _store(self, request: Request, body: bytes) -> None:
+        guid, event = request.headers.get("x-github-delivery", ""), request.headers.get("x-github-event", "")
+        if not _GUID.fullmatch(guid) or not event:
+            raise _Refused(400, "A delivery needs the headers X-GitHub-Delivery and X-GitHub-Event.")
+        if event not in EVENTS:
+            return
+        if body.startswith(b"payload="):  # the webhook's content type is set to "form"
+            body = unquote_to_bytes(body.removeprefix(b"payload=").replace(b"+", b" "))
+        try:
+            await asyncio.wrap_future(self._recorder.record(Arrival.read(guid, event, body)))
+        except ValidationError:
+            raise _Refused(400, "The body is not the JSON object of a GitHub event.") from None
+        except SQLAlchemyError as error:
+            log.error("delivery not stored", delivery=guid, cause=str(error.__cause__))
+            raise _Refused(503, "The delivery could not be stored. It will be fetched from GitHub later.") from None
+
+
+def _limit(size: int) -> None:
+    if size > MAX_BODY_BYTES:
+        raise _Refused(413, "The body is over 25 MB, which GitHub never sends.")

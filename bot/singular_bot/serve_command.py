@@ -1,0 +1,60 @@
+"""`singular serve`."""
+
+import signal
+import sys
+import threading
+
+import structlog
+
+from singular_bot.server import Server
+from singular_bot.settings import AppSettings
+from singular_engine.errors import ConfigurationError
+from singular_engine.host.sandbox import Sandbox
+from singular_engine.settings import load_settings
+
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+def serve(host: str, port: int) -> None:
+    """Returns once a signal has stopped the server. Attempts in flight go on, and the next start picks them up."""
+    settings = load_settings(AppSettings)
+    if problem := Sandbox(settings).problem():
+        raise ConfigurationError(problem)
+    _log_to_stderr()
+    stop = _stop_on_signal()
+    with Server(settings, host, port) as server:
+        print(f"Singular is listening on {server.url}", flush=True)
+        if settings.sandbox == "none":
+            print("SINGULAR_SANDBOX=none: agents and gates can read the App's key and all your files.", flush=True)
+        if server.setup_url:
+            print(f"No GitHub App is registered yet. Register one here:\n\n  {server.setup_url}\n", flush=True)
+        stop.wait()
+    print("Singular has stopped.", flush=True)
+
+
+def _stop_on_signal() -> threading.Event:
+    stop = threading.Event()
+
+    def handle(_number: int, _frame: object) -> None:
+        for number in _STOP_SIGNALS:
+            signal.signal(number, signal.SIG_DFL)  # a second signal ends the process at once, which loses nothing
+        stop.set()
+
+    for number in _STOP_SIGNALS:
+        signal.signal(number, handle)
+    return stop
+
+
+def _log_to_stderr() -> None:
+    structlog.configure(
+        processors=[
+            structlog.processors.add_log_level,
+            structlog.processors.TimeStamper(fmt="%Y-%m-%dT%H:%M:%SZ"),
+            # The richer tracebacks print local variables, and so tokens.
+            structlog.dev.ConsoleRenderer(
+                colors=sys.stderr.isatty(), repr_native_str=True, exception_formatter=structlog.dev.plain_traceback
+            ),
+        ],
+        wrapper_class=structlog.make_filtering_bound_logger("info"),
+        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+    )
