@@ -26,8 +26,8 @@ Repositories. Files map a path to text, bytes, `Executable(...)`, `Symlink(...)`
     create_repository("owner/name", files, default_branch="main", private=True, installed=True)  fork(repo, owner)
     commit(repo, branch, files, message=, start=REF, force=False) -> sha      a new branch starts at the default one
     delete_branch(repo, branch)
-    protect(repo, pattern, signed=False)  require_signed_commits(repo, pattern="*")
-    add_ruleset(repo, pattern, *rule_types)  lift_rules(repo)
+    protect(repo, pattern, signed=False)  require_signed_commits(repo, pattern="*", bypass=False)
+    add_ruleset(repo, pattern, *rule_types, bypass=False)  lift_rules(repo)      `bypass` exempts the App
     repo.head(branch)  .branches  .tree(ref)  .files(ref)  .read(path, ref)  .message(ref)  .pushes  .refused_pushes
     repo.issues  .pulls  .labels  .check_runs  .checks(name=, ref=)  .statuses  .installation  .drafts_allowed
 

@@ -43,7 +43,8 @@ def judge(repo: Repository, git: Bare, update: Update, may_change_workflows: boo
         return Rejection(
             f"refusing to allow a GitHub App to create or update workflow `{path}` without `workflows` permission"
         )
-    broken = [rule for rule in repo.rules_for(update.branch) if _breaks(git, update, rule)] if update.branch else []
+    rules = repo.rules_for(update.branch) if update.branch else []
+    broken = [rule for rule in rules if not rule.app_may_bypass and _breaks(git, update, rule)]
     if by_ruleset := [rule for rule in broken if rule.ruleset_id]:
         heading = f"error: GH013: Repository rule violations found for {update.ref}.\n"
         return Rejection("push declined due to repository rule violations", heading + _listed(by_ruleset))

@@ -75,6 +75,7 @@ class Rule:
     pattern: str
     type: str
     ruleset_id: int | None
+    app_may_bypass: bool = False
 
 
 @dataclass(frozen=True)

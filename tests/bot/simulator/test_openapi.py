@@ -73,7 +73,11 @@ def tour_repository(github, repo, api):
     api.get(str(api.base_url).rstrip("/"))
     for each in ("/git/ref/heads/more/files", "/branches/more/files", "/rules/branches/main", "/commits/more/files"):
         api.get(each)
-    for each in ("/compare/main...more/files", "/collaborators/maintainer/permission"):
+    for each in (
+        f"/rulesets/{repo.rules[0].ruleset_id}",
+        "/compare/main...more/files",
+        "/collaborators/maintainer/permission",
+    ):
         api.get(each)
     for each in ("/contents", "/contents/src", "/contents/src/b.py", "/contents/link"):
         api.get(each, params={"ref": "more/files"})

@@ -81,6 +81,12 @@ def list_rules(call: Call) -> Reply:
     return call.page(rules, partial(shapes.rule, call.repo))
 
 
+@routes.add("GET", REPO + "/rulesets/{id:int}", "metadata:read")
+def get_ruleset(call: Call) -> Reply:
+    rules = [rule for rule in call.repo.rules if rule.ruleset_id == int(call["id"])]
+    return Reply(shapes.ruleset(call.repo, found(rules or None)))
+
+
 @routes.add("GET", REPO + "/commits/{ref:path}", "contents:read")
 def get_commit(call: Call) -> Reply:
     if not call.repo.branches:

@@ -166,3 +166,18 @@ def rule(repo: Repository, record: Rule) -> Json:
         "ruleset_source": repo.full_name,
         "ruleset_id": record.ruleset_id,
     }
+
+
+def ruleset(repo: Repository, rules: list[Rule]) -> Json:
+    first = rules[0]
+    return {
+        "id": first.ruleset_id,
+        "name": f"Rules for {first.pattern}",
+        "target": "branch",
+        "source_type": "Repository",
+        "source": repo.full_name,
+        "enforcement": "active",
+        "conditions": {"ref_name": {"include": [f"refs/heads/{first.pattern}"], "exclude": []}},
+        "rules": [{"type": each.type} for each in rules],
+        "current_user_can_bypass": "always" if first.app_may_bypass else "never",
+    }

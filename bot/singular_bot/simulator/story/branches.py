@@ -76,14 +76,14 @@ class Branches(Installations, Issues, Checks):
         repo.rules += [Rule(pattern, type, None) for type in types]
 
     @atomic
-    def add_ruleset(self, repo: Repository, pattern: str, *types: str) -> None:
+    def add_ruleset(self, repo: Repository, pattern: str, *types: str, bypass: bool = False) -> None:
         if not types or not set(types) <= set(VIOLATIONS):
             raise ValueError(f"A ruleset has one or more of these rules: {', '.join(VIOLATIONS)}")
         ruleset_id = self.next_id()
-        repo.rules += [Rule(pattern, type, ruleset_id) for type in types]
+        repo.rules += [Rule(pattern, type, ruleset_id, bypass) for type in types]
 
-    def require_signed_commits(self, repo: Repository, pattern: str = "*") -> None:
-        self.add_ruleset(repo, pattern, "required_signatures")
+    def require_signed_commits(self, repo: Repository, pattern: str = "*", *, bypass: bool = False) -> None:
+        self.add_ruleset(repo, pattern, "required_signatures", bypass=bypass)
 
     @atomic
     def lift_rules(self, repo: Repository) -> None:
