@@ -3,7 +3,6 @@
 import hashlib
 import subprocess
 import tempfile
-from functools import cache
 from pathlib import Path
 
 from singular_engine.shim.files import remove_tree
@@ -31,6 +30,8 @@ _COPY_OUT = {
     "YARN_ENABLE_GLOBAL_CACHE": "false",
 }
 
+_overlays_work_on: dict[tuple[str, int], bool] = {}  # by bubblewrap and file system
+
 
 def cache_variables(folder: str) -> dict[str, str]:
     return {name: f"{folder}/{part}" for name, part in _FOLDERS.items()} | _COPY_OUT
@@ -39,13 +40,18 @@ def cache_variables(folder: str) -> dict[str, str]:
 def throwaway_layer(base: Path, throwaway: Path, bwrap: str | None) -> Layer:
     """The same for every command of one spool, so that they share it."""
     folder = throwaway / f"cache-{hashlib.sha256(bytes(base)).hexdigest()[:12]}"
-    return Layer(str(base), str(folder), overlay=bwrap is not None and _overlays_work(bwrap, throwaway.parents[1]))
+    return Layer(str(base), str(folder), overlay=bwrap is not None and _overlays_work(bwrap, throwaway.parent))
 
 
-@cache
 def _overlays_work(bwrap: str, place: Path) -> bool:
-    """They need bubblewrap 0.11, Linux 5.11, and a file system at `place` that is not itself an overlay."""
     place.mkdir(parents=True, exist_ok=True)
+    if (key := (bwrap, place.stat().st_dev)) not in _overlays_work_on:
+        _overlays_work_on[key] = _try_overlay(bwrap, place)
+    return _overlays_work_on[key]
+
+
+def _try_overlay(bwrap: str, place: Path) -> bool:
+    """It needs bubblewrap 0.11, Linux 5.11, and a file system at `place` that is not itself an overlay."""
     trial = Path(tempfile.mkdtemp(prefix=".overlay-", dir=place))
     lower, upper, work = (trial / name for name in ("lower", "upper", "work"))
     for folder in (lower / "folder", upper, work):

@@ -44,10 +44,19 @@ class Indexes:
     @property
     def paths(self) -> list[str]:
         """The certificates and local indexes that the settings name."""
-        text = "\n".join((*self.variables.values(), *self.files.values()))
-        named = re.findall(r"""(?:^|[\s=,"]|file://)(/[^\s,"]+)""", text)
+        named = re.findall(r"""(?:^|[\s=,"]|file://)(/[^\s,"]+)""", self._text)
         # A local index links to files beside itself.
         return [each.rstrip("/").removesuffix("/simple") for path in named for each in path.split(":")]
+
+    @property
+    def hosts(self) -> tuple[str, ...]:
+        """The indexes' servers, each as `host:port`. By choosing one, the operator has listed it."""
+        urls = re.findall(r"(https?)://([\w.-]+|\[[\da-f:]+\])(?::(\d{1,5}))?", self._text.lower(), re.ASCII)
+        return tuple(f"{host}:{port or (443 if scheme == 'https' else 80)}" for scheme, host, port in urls)
+
+    @property
+    def _text(self) -> str:
+        return "\n".join((*self.variables.values(), *self.files.values()))
 
     def pointers(self, folder: str) -> dict[str, str]:
         """Variables that make the installers read `files`, beneath a project's own settings."""

@@ -7,20 +7,20 @@ import sys
 import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
-from urllib.parse import unquote
 
 from singular_engine.errors import ConfigurationError
 from singular_engine.host import diagnosis
 from singular_engine.host.access import Access
 from singular_engine.host.cache import cache_variables, throwaway_layer
 from singular_engine.host.indexes import Indexes, read_indexes
+from singular_engine.host.secrets import secret_values
 from singular_engine.host.spool import Spool
 from singular_engine.host.toolchains import View, operator_home, own_python, search_path
 from singular_engine.settings import Settings
+from singular_engine.shim.addresses import is_entry
 from singular_engine.shim.files import SYSTEM_PATH
 from singular_engine.shim.job import PROXY_PORT, Command, Confinement, Job, Layer, Network, Walls
 from singular_engine.shim.mounts import HOME, UID, beneath
-from singular_engine.shim.redaction import SHORTEST_SECRET
 
 _SETTINGS_FOLDER = "/etc/singular"
 _IDENTITY = {
@@ -30,8 +30,6 @@ _IDENTITY = {
     "/etc/nsswitch.conf": "hosts: files\n",
 }
 _LOOPBACK = "localhost,127.0.0.1,::1,0.0.0.0,.localhost,sandbox"
-_SECRET_NAME = r"(?i)(?:^|_)(?:\w*KEY|\w*TOKEN|\w*SECRET|\w*PASSWORD|PASSWD|PASS|PASSPHRASE|CREDENTIALS?|AUTH|PAT)$"
-_SECRET_NAME_PART = r"(?i)(?:^|_)(?:SECRET|PASSWORD|TOKEN|API_KEY)_(?!.*(?:FILE|PATH|DIR|URL|NAME|TYPE|LIMIT)$)"
 
 
 @dataclass(frozen=True)
@@ -67,35 +65,16 @@ class Sandbox:
 
     def secrets(self) -> tuple[str, ...]:
         """The values in the operator's environment that must never be shown."""
-        values: list[str] = []
-        for name, value in self._environ.items():
-            by_name = re.search(_SECRET_NAME, name) or re.search(_SECRET_NAME_PART, name)
-            if by_name and not (value.startswith("/") and os.access(value, os.F_OK)):
-                values.append(value)
-            url = f"://{value}" if name.lower().endswith("_proxy") and "://" not in value else value
-            for user, password in re.findall(r"://([^/\s:@]*):([^/\s]+)@", url):
-                if password != user:  # postgres:postgres is no secret, and would blank out an everyday word
-                    values += (password, unquote(password))
-        return tuple(dict.fromkeys(value for value in values if len(value) >= SHORTEST_SECRET))
+        return secret_values(self._environ)
 
     def problem(self) -> str | None:
         """Why no command can be confined here, and what to do about it."""
-        if self._works:
-            return None
-        if sys.platform != "linux":
-            return diagnosis.not_linux(sys.platform)
-        if not self._system_program("bwrap"):
-            return diagnosis.not_installed()
-        with tempfile.TemporaryDirectory(prefix="singular-probe-") as folder:
-            spool = Spool(Path(folder))
-            probe = Command("probe", ("/bin/sh", "-c", ":"), cwd="/", timeout=30)
-            spool.launch(Job((self.confine(probe, Access(network="public"), spool),)))
-            ending = spool.wait()
-        if ending and ending.commands["probe"].ok:
-            self._works = True
-            return None
-        cause = ending and ending.commands["probe"].problem
-        return diagnosis.will_not_start(cause or "The sandbox did not run a trial command.")
+        try:
+            self._private_hosts()
+            self._current_programs(toolchains=True)
+        except ConfigurationError as error:
+            return str(error)
+        return self._bwrap_problem()
 
     def confine(self, command: Command, access: Access, spool: Spool) -> Command:
         """`command`, able to reach only `access`. Its own variables are laid over a clean environment."""
@@ -126,7 +105,7 @@ class Sandbox:
                 files["/.cargo/config.toml"] = cargo  # cargo looks in every folder above the project
         confinement = Confinement(
             walls=self._walls(bwrap, programs, command, access) if bwrap else None,
-            network=self._network(access),
+            network=self._network(access, programs.indexes),
             layer=layer,
             services=tuple(
                 ((self.bash, "-c", each.command), (self.bash, "-c", each.ready)) for each in access.services
@@ -136,12 +115,30 @@ class Sandbox:
         )
         return replace(command, env=env, confinement=confinement)
 
+    def _bwrap_problem(self) -> str | None:
+        if self._works:
+            return None
+        if sys.platform != "linux":
+            return diagnosis.not_linux(sys.platform)
+        if not self._system_program("bwrap"):
+            return diagnosis.not_installed()
+        with tempfile.TemporaryDirectory(prefix="singular-probe-") as folder:
+            spool = Spool(Path(folder))
+            probe = Command("probe", ("/bin/sh", "-c", ":"), cwd="/", timeout=30)
+            spool.launch(Job((self.confine(probe, Access(network="public"), spool),)))
+            ending = spool.wait()
+        if ending and ending.commands["probe"].ok:
+            self._works = True
+            return None
+        cause = ending and ending.commands["probe"].problem
+        return diagnosis.will_not_start(cause or "The sandbox did not run a trial command.")
+
     def _bwrap(self) -> str | None:
         if self._settings.sandbox == "none":
             return None
         if found := self._system_program("bwrap"):
             return found
-        raise ConfigurationError(self.problem())
+        raise ConfigurationError(self._bwrap_problem())
 
     def _system_program(self, name: str) -> str | None:
         return self.which(name) or (None if "PATH" in self._environ else shutil.which(name, path=SYSTEM_PATH))
@@ -198,15 +195,24 @@ class Sandbox:
         layer = None if access.cache.writable else throwaway_layer(folder, spool.throwaway, bwrap)
         return layer, cache_variables(f"{layer.folder}/copy" if layer and not bwrap else str(folder))
 
-    def _network(self, access: Access) -> Network:
+    def _network(self, access: Access, indexes: Indexes) -> Network:
         hosts = access.network if isinstance(access.network, tuple) else ("*",) if access.network == "public" else ()
         return Network(
             hosts,
-            private=self._settings.sandbox_hosts,
+            private=(*self._private_hosts(), *indexes.hosts),
             proxies=self._operator_proxies(),
             ca_file=self._environ.get("SSL_CERT_FILE") or None,
             ca_folder=self._environ.get("SSL_CERT_DIR") or None,
         )
+
+    def _private_hosts(self) -> tuple[str, ...]:
+        for entry in self._settings.sandbox_hosts:
+            if not is_entry(entry):
+                raise ConfigurationError(
+                    f"SINGULAR_SANDBOX_HOSTS has {entry}, which is not a host or a range. "
+                    "Write entries such as db.internal, *.corp.internal, localhost:4873 or 10.1.0.0/16."
+                )
+        return self._settings.sandbox_hosts
 
     def _operator_proxies(self) -> dict[str, str]:
         def setting(kind: str) -> str | None:

@@ -27,6 +27,7 @@ _CREDENTIALS = (
     *(".env", ".netrc", ".npmrc", "etc/npmrc", "lib/node_modules/npm/npmrc", ".condarc", "condarc", "condarc.d"),
     *("pip.conf", ".pypirc", "credentials", "credentials.toml", ".git/config", "var"),
 )
+_SYSTEM_CREDENTIALS = ("/usr/etc/npmrc", "/usr/local/etc/npmrc", "/usr/pip.conf", "/usr/local/pip.conf")
 # A version manager's shims find their way by these.
 _MANAGERS = {
     "pyenv": "PYENV_ROOT",
@@ -47,7 +48,7 @@ class View:
 
     def __init__(self, environ: Mapping[str, str], private: Iterable[str]) -> None:
         self.variables: dict[str, str] = {}
-        self.credentials: list[str] = []  # inside what is shown, and to be emptied
+        self.credentials = list(_SYSTEM_CREDENTIALS)  # inside what is shown, and to be emptied
         self.path: list[str] = []
         self._environ = environ
         self._home = operator_home(environ)

@@ -1,5 +1,6 @@
 """The proxy's rules about hosts and addresses, as pure functions."""
 
+import re
 from collections.abc import Iterable
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 
@@ -18,6 +19,7 @@ _SPECIAL = tuple(
 )
 _GLOBAL_UNICAST = ip_network("2000::/3")
 _NAT64 = ip_network("64:ff9b::/96")
+_FIRST_UNPRIVILEGED = 1024
 _LOCAL_SUFFIXES = (".localhost", ".local", ".internal", ".lan", ".home.arpa")
 
 
@@ -47,19 +49,41 @@ def listed(host: str, port: int, entries: Iterable[str]) -> bool:
     return any(_matches(host.lower().rstrip("."), port, entry.strip().lower()) for entry in entries)
 
 
+def is_entry(text: str) -> bool:
+    """Whether `listed` could ever match it."""
+    name, port = _name_and_port(text)
+    if port is not None and not (port.isascii() and port.isdigit() and 0 < int(port[:6]) < 65536):
+        return False
+    try:
+        return bool(re.fullmatch(r"\*|(\*\.)?[\w-]+(\.[\w-]+)*", name, re.ASCII) or ip_network(name, strict=False))
+    except ValueError:
+        return False
+
+
+def forwarded_ports(hosts: Iterable[str], private: Iterable[str]) -> list[int]:
+    """The ports of the host's loopback that also answer on a sandbox's, since programs use no proxy for localhost."""
+    entries = (_name_and_port(entry.lower()) for entry in private)
+    local = ((name, int(port)) for name, port in entries if port and name in ("localhost", "127.0.0.1"))
+    return sorted({port for name, port in local if port >= _FIRST_UNPRIVILEGED and listed(name, port, hosts)})
+
+
 def bypasses_proxy(host: str, port: int, no_proxy: str) -> bool:
     """In NO_PROXY a name also stands for the names beneath it."""
     names = [entry.removeprefix("*.").lstrip(".") for entry in no_proxy.replace(",", " ").split()]
     return listed(host, port, (*names, *(f"*.{name}" for name in names)))
 
 
-def _matches(host: str, port: int, entry: str) -> bool:
-    name, colon, wanted = entry.rpartition(":")
+def _name_and_port(entry: str) -> tuple[str, str | None]:
+    name, colon, port = entry.rpartition(":")
     if not colon or (":" in name and not name.endswith("]")):
-        name, wanted = entry, str(port)
-    if wanted != str(port):
+        return entry.strip("[]").rstrip("."), None
+    return name.strip("[]").rstrip("."), port
+
+
+def _matches(host: str, port: int, entry: str) -> bool:
+    name, wanted = _name_and_port(entry)
+    if wanted not in (None, str(port)):
         return False
-    name = name.strip("[]").rstrip(".")
     try:
         address = _unwrapped(host)
     except ValueError:

@@ -15,7 +15,7 @@ from pathlib import Path
 from singular_engine.shim import mounts, output, processes
 from singular_engine.shim.events import Events
 from singular_engine.shim.files import SpoolFiles, write_document
-from singular_engine.shim.job import MODEL_PORT, MODEL_URL, PROXY_PORT, Command, Walls
+from singular_engine.shim.job import MODEL_PORT, MODEL_URL, Command, Walls
 from singular_engine.shim.proxy import Proxy
 
 _ENTRY = Path(__file__).with_name("entry.py").read_text()
@@ -100,7 +100,7 @@ class Launch:
         if not command.confinement.walls:
             listener = socket.create_server(("127.0.0.1", 0))
             port = listener.getsockname()[1]
-            self._serve(listener, for_model=True)
+            self._serve(listener, MODEL_PORT)
         url = f"http://127.0.0.1:{port}{self.proxy.model_path}"
         env = {name: value.replace(MODEL_URL, url) for name, value in command.env.items()}
         return [each.replace(MODEL_URL, url) for each in command.argv], env
@@ -136,8 +136,7 @@ class Launch:
 
     def _through_entry(self, argv: list[str], env: dict[str, str]) -> list[str]:
         confinement = self._command.confinement
-        wanted = {PROXY_PORT: confinement.network.hosts, MODEL_PORT: self._command.model}
-        ports = [port for port, want in wanted.items() if want and confinement.walls]
+        ports = self.proxy.ports if confinement.walls else []
         log = self._capture("services", output.LOG) if confinement.services else -1
         ours, theirs = socket.socketpair()
         self._stack.enter_context(ours)
@@ -156,7 +155,7 @@ class Launch:
                 return b""
             for descriptor in descriptors:
                 if ports:
-                    self._serve(socket.socket(fileno=descriptor), for_model=ports.pop(0) == MODEL_PORT)
+                    self._serve(socket.socket(fileno=descriptor), ports.pop(0))
                 else:
                     os.close(descriptor)
             self._said = (self._said + said)[-8192:]
@@ -216,9 +215,9 @@ class Launch:
         self._events.watch(descriptor, on_readable)
         self._stack.callback(self._events.forget, descriptor)
 
-    def _serve(self, listener: socket.socket, for_model: bool) -> None:
+    def _serve(self, listener: socket.socket, port: int) -> None:
         def on_readable() -> None:
-            if not self.proxy.accept(listener, for_model):
+            if not self.proxy.accept(listener, port):
                 time.sleep(0.01)
 
         self._stack.enter_context(listener).setblocking(False)

@@ -54,7 +54,7 @@ def arguments(walls: Walls, layer: Layer | None, files: dict[str, str], data: Ca
     shown = tuple(mounts)
 
     emptied = [path for path in walls.private if path not in named and beneath(path, shown)]
-    emptied += [real for path in walls.hidden if beneath(real := trace(path)[0], shown)]
+    emptied += [real for path in walls.hidden if beneath(real := _real_inside(path), shown)]
     folders = [path for path in dict.fromkeys(emptied) if Path(path).is_dir()]
     for path in emptied:
         if path in folders:
@@ -74,6 +74,14 @@ def arguments(walls: Walls, layer: Layer | None, files: dict[str, str], data: Ca
     for path in (*folders, "/"):
         result += ("--remount-ro", path)
     return result
+
+
+def _real_inside(path: str) -> str:
+    """A link by way of /proc/self leads somewhere else for the command than it does for us."""
+    real, links = trace(path)
+    if any(beneath(link, ("/proc", "/dev")) for link in links):
+        raise ValueError(f"{path} is a link through /proc or /dev, so it cannot be hidden")
+    return real
 
 
 def _named_mounts(walls: Walls) -> tuple[dict[str, tuple[str, ...]], dict[str, str]]:

@@ -9,6 +9,7 @@ from singular_engine.shim import redaction
 
 MIB = 1 << 20
 _OVERLAP = 1 << 16  # no secret is longer
+_LEAD_IN = 512  # nor is what marks one out, such as the `://user:` before a password
 
 
 class Cap(NamedTuple):
@@ -52,9 +53,12 @@ class Redactor:
         return self._release(text, len(text), scanned=len(text))
 
     def _release(self, text: str, cut: int, scanned: int) -> bytes:
-        found = []
+        """Moves `cut` past any secret that it would split, or part from what marks it out."""
+        found: list[redaction.Found] = []
+        reach = cut + _LEAD_IN
         for each in redaction.scan(text[:scanned], self._known):
-            if each.start < cut or (found and each.kind == redaction.PRIVATE_KEY):
+            same_key = each.kind == redaction.PRIVATE_KEY and each.start <= cut + redaction.KEY_GAP
+            if each.start < max(cut, reach) or same_key:
                 found.append(each)
                 cut = max(cut, each.end)
         self._held, self._size = [text[cut:]], len(text) - cut

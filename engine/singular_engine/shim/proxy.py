@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import SplitResult, unquote, urlsplit
 
 from singular_engine.shim import addresses, wire
-from singular_engine.shim.job import ModelRoute, Network
+from singular_engine.shim.job import MODEL_PORT, PROXY_PORT, ModelRoute, Network
 from singular_engine.shim.wire import Head, Peer, RefusedError
 
 if TYPE_CHECKING:
@@ -36,8 +36,15 @@ class Proxy:
         # Without a sandbox the route is on the host's loopback, where other users must not be able to guess it.
         self.model_path = f"/{os.urandom(12).hex()}"
 
-    def accept(self, listener: socket.socket, for_model: bool) -> bool:
-        """Takes one waiting connection, unless too many are open."""
+    @property
+    def ports(self) -> list[int]:
+        """Where it listens on a sandbox's loopback."""
+        forwarded = addresses.forwarded_ports(self._network.hosts, self._network.private)
+        own = {PROXY_PORT: bool(self._network.hosts), MODEL_PORT: bool(self._model)}
+        return [port for port, wanted in (dict.fromkeys(forwarded, True) | own).items() if wanted]
+
+    def accept(self, listener: socket.socket, port: int) -> bool:
+        """Takes one connection that waits at the listener for one of `ports`, unless too many are open."""
         if not self._slots.acquire(blocking=False):
             return False
         try:
@@ -45,8 +52,7 @@ class Proxy:
         except OSError:
             self._slots.release()
             return False
-        serve = self._serve_model if for_model else self._serve_forward
-        threading.Thread(target=self._handle, args=(connection, serve), daemon=True).start()
+        threading.Thread(target=self._handle, args=(connection, port), daemon=True).start()
         return True
 
     def close(self) -> None:
@@ -54,25 +60,31 @@ class Proxy:
         for peer in self._peers.copy():
             peer.shut()
 
-    def _handle(self, connection: socket.socket, serve: Callable[[Peer, Head, ExitStack], None]) -> None:
+    def _handle(self, connection: socket.socket, port: int) -> None:
         with suppress(OSError), ExitStack() as stack:
             stack.callback(self._slots.release)
             connection.setblocking(True)
             client = self._track(connection, stack)
-            try:
-                request = client.read_head()
-                if not re.fullmatch(r"[A-Z]+ [!-~]+ HTTP/1\.[01]", request.line):
-                    raise RefusedError(400, "That is not HTTP.")
-                wire.body_length(request)
-                serve(client, request, stack)
-            except RefusedError as error:
-                if error.status == 403 and str(error) not in self.refused and len(self.refused) < _MOST_REASONS:
-                    self.refused.append(str(error))
-                wire.refuse(client, error.status, str(error))
-            except OSError as error:
-                wire.refuse(client, 502, f"The host could not be reached: {error.strerror or error}.")
-            except ValueError:
-                wire.refuse(client, 400, "That is not a valid address.")
+            if port in (PROXY_PORT, MODEL_PORT):
+                self._answer(client, self._serve_model if port == MODEL_PORT else self._serve_forward, stack)
+            else:
+                wire.splice(client, self._connect(["127.0.0.1"], port, stack))
+
+    def _answer(self, client: Peer, serve: Callable[[Peer, Head, ExitStack], None], stack: ExitStack) -> None:
+        try:
+            request = client.read_head()
+            if not re.fullmatch(r"[A-Z]+ [!-~]+ HTTP/1\.[01]", request.line):
+                raise RefusedError(400, "That is not HTTP.")
+            wire.body_length(request)
+            serve(client, request, stack)
+        except RefusedError as error:
+            if error.status == 403 and str(error) not in self.refused and len(self.refused) < _MOST_REASONS:
+                self.refused.append(str(error))
+            wire.refuse(client, error.status, str(error))
+        except OSError as error:
+            wire.refuse(client, 502, f"The host could not be reached: {error.strerror or error}.")
+        except ValueError:
+            wire.refuse(client, 400, "That is not a valid address.")
 
     def _track(self, connection: socket.socket, stack: ExitStack) -> Peer:
         stack.callback(connection.close)

@@ -53,14 +53,15 @@ _KEY_HEADER = r"-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----"
 # A full line of base64, or the short one before the footer. Lines may be indented, quoted, escaped or prefixed.
 _KEY_LINE = (
     r"(?:(?<=\\[nr])|(?<![\\A-Za-z0-9+/]))"
-    r"""(?:[A-Za-z0-9+/]{32,}=*|[A-Za-z0-9+/]{2,}+=*+(?= -----END |(?:\\+[nr]|[\r\n]|",)[^\n]{0,60}?-----END ))"""
+    r"""(?:[A-Za-z0-9+/]{32,}=*|[A-Za-z0-9+/]{2,}+=*+(?= -----END |(?:\\+[nr]|[\r\n]|",)(?s:.{0,60}?)-----END ))"""
 )
 KEY_GAP = 200  # the most that may stand between two lines of a private key
 _JSON_SCALAR = r'"(?:[^"\\]++|\\.)*+"|[-\d][-+.\deE]*+|true|false|null'
 _PLACEHOLDER = (
     r"(?i)example|sample|placeholder|dummy|fake|test|your|changeme|redacted|secret|passw|here\b|john doe"
-    r"|xxxx|0000000|123456|abcdef|[$<{%*]\(|[$<{*]"
+    r"|xxxx|0000000|123456|abcdef"
 )
+_TEMPLATE = r"%[(s]|[$<{*]"
 _LOCAL_HOST = r"(?i)@(?:127\.|\[::1\]|[\w-]++(?!\.\w)|(?:[\w-]+\.)*(?:example\.\w+|example|test|invalid|local)\b)"
 
 
@@ -203,7 +204,8 @@ def _looks_real(text: str, found: Found) -> bool:
             return False
     if found.kind == URL_CREDENTIALS:
         after = text[found.end : found.end + 256]
-        if len(value) < 8 or re.fullmatch(r"[a-z_-]+|[A-Z_-]+", value) or re.match(_LOCAL_HOST, after):
+        plain_word = re.fullmatch(r"[a-z_-]+|[A-Z_-]+", value)
+        if len(value) < 8 or plain_word or re.search(_TEMPLATE, value) or re.match(_LOCAL_HOST, after):
             return False
     shortest = 40 if found.kind == PRIVATE_KEY else 0
     return len(value) >= shortest and len(set(value[-24:])) >= 6 and not re.search(_PLACEHOLDER, value)

@@ -100,6 +100,10 @@ def exchange(client: Peer, server: Peer, request: Head) -> None:
 
 def tunnel(client: Peer, server: Peer) -> None:
     client.socket.sendall(b"HTTP/1.1 200 Connection established\r\n\r\n")
+    splice(client, server)
+
+
+def splice(client: Peer, server: Peer) -> None:
     outward = threading.Thread(target=_pump, args=(client, server), daemon=True)
     outward.start()
     _pump(server, client)
