@@ -69,7 +69,7 @@ class Collector:
             except ReportError as error:
                 # Our reporters number their files by process, which must not reach a signature.
                 self._refuse(found, re.sub(r"-[\d-]+\.xml$", ".xml", name), str(error))
-            if name.endswith((".lcov", ".out")):
+            if name.endswith(".lcov"):
                 self._measure(found, folder, name)
         return found
 

@@ -30,7 +30,6 @@ _LINT_TASK = re.compile(
 _TEST_RUNNER = re.compile(r"\b(?:pytest|unittest|jest|vitest|mocha|rspec|bats)\b|--test\b|\b(?:go|cargo) test\b")
 _TASK_RUNNERS = ("just", "task", "rake", "tox", "nox", "composer")
 _SHELLS = ("bash", "sh")
-_INERT = {"cd", "pushd", "popd", "export", "set", "echo", "printf", "true", ":", "source", ".", "tee"}
 _DEPTH = 6
 
 
@@ -46,7 +45,7 @@ def _without_lint(script: str, cwd: str, files: Files, depth: int) -> str:
     edits = [(call, _replacement(call, script[call.start : call.end], files, depth)) for call in found]
     if all(new is None for _, new in edits):
         return script
-    if all(new == "" or (new is None and call.program in _INERT) for call, new in edits):
+    if all(new == "" or (new is None and call.inert) for call, new in edits):
         return ""
     for call, new in reversed(edits):
         if new is None:

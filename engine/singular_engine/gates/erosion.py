@@ -1,4 +1,5 @@
 """Which tests ran before a change and no longer do."""
+# ruff: noqa: RUF001 - test runners print these characters
 
 import re
 from collections import defaultdict, deque
@@ -32,7 +33,7 @@ def erosion(before: Inventory, after: Inventory | None) -> Erosion:
 
 
 def _now_loads(test: str, before: Inventory, after: Inventory) -> bool:
-    """A file or suite that fails to load is reported as one test. Once it is mended, its tests take that one's place."""
+    """A file or suite that fails to load is reported as one test. Once it is mended, its tests take its place."""
     inside = (f"{test}::", f"{test} › ")
     return before[test] is CaseStatus.FAILED and any(
         status is not CaseStatus.SKIPPED and other.startswith(inside) for other, status in after.items()

@@ -1,8 +1,10 @@
 """Cuts a log down to its failure, in one pass and bounded memory."""
+# ruff: noqa: RUF001 - test runners print these characters
 
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator
+from itertools import islice
 
 _ESCAPE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\)|\([A-Z])")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f\ufeff\ud800-\udfff]")
@@ -21,6 +23,9 @@ _VERDICT = re.compile(  # what a test runner, compiler or linter prints about a 
     |\S+[:(]\d+(?:[:,]\d+)?\)?:?\ (?:-\ )?(?:(?:fatal\ )?error\b|[A-Z]+\d{3}\b)|\d+:\d+\ +error\ |\#\#\[error\]
     |.{0,200}\ FAILED$""",
     re.VERBOSE,
+)
+_HEADLINE = re.compile(  # the verdicts on whole files and runs, which a long list of single tests must not crowd out
+    r"FAIL +\S+(?: \(.*\))?$|=* ?\d+ (?:failed|failing|errors?)\b|(?:Tests?|Test Suites|Test Files|test result):? "
 )
 _COMPLAINT = re.compile(  # what any program prints when something goes wrong, in passing tests too
     r"(?:Error|Exception)\b|\b(?:ERROR|ERR!|FATAL|FAIL|FAILED|Traceback)|\b(?:error|fatal):|\b[Ff]ailed\b|not found$"
@@ -44,6 +49,25 @@ def plain(line: str) -> str:
     return _CONTROL.sub("", _ESCAPE.sub("", line).rstrip().rpartition("\r")[2]).rstrip()
 
 
+def thinned(lines: Iterable[str], keep: int = 2000) -> list[str]:
+    """All of a short log. Of a long one, both ends and the first passages between them that may tell of a failure."""
+    remaining = iter(lines)
+    kept = list(islice(remaining, keep))
+    ending = deque(islice(remaining, keep))
+    following = 0
+    for line in remaining:
+        ending.append(line)
+        middle = ending.popleft()
+        following = _AFTER if _hints_at_failure(middle) else following - 1
+        if following > 0 and len(kept) < 5 * keep:
+            kept.append(middle)
+    return [*kept, *ending]
+
+
+def _hints_at_failure(line: str) -> bool:
+    return line.startswith(("E   ", "___")) or bool(_HINTS.search(line.lower()))
+
+
 class _Shelf:
     """The first lines offered, up to a number of characters."""
 
@@ -65,6 +89,7 @@ class _Step:
         self.verdicts, self.details, self.complaints = _Shelf(limit), _Shelf(limit), _Shelf(limit)
         self.latest: deque[Line] = deque(maxlen=100)  # the last complaints, since early ones are often noise
         self.recent: deque[Line] = deque(maxlen=max(limit // 8, _BEFORE + 1))
+        self.headlines: deque[Line] = deque(maxlen=12)
         self.heading: list[Line] = []
         self.last_error: int | None = None
         self._at_error: list[Line] | None = None
@@ -78,7 +103,7 @@ class _Step:
         self.recent.append(line)
         if text.startswith("##[error]"):
             self.last_error, self._at_error = number, None
-        if text.startswith(("E   ", "___")) or _HINTS.search(text.lower()):
+        if _hints_at_failure(text):
             self._weigh(line)
         if number <= self._verdict_until:
             self.details.add([line])
@@ -89,6 +114,8 @@ class _Step:
     def _weigh(self, line: Line) -> None:
         number, text = line
         if _VERDICT.match(text.lstrip()):
+            if _HEADLINE.match(text.lstrip()):
+                self.headlines.append(line)
             if self.verdicts.room > 0 and self._is_new(text):
                 self.verdicts.add([line])
                 self.details.add(self._lead_in())
@@ -113,6 +140,7 @@ class _Step:
         shares: list[tuple[Iterable[Line], float]] = [
             (self.heading, 0.05),
             (ending[:15], 0.2),
+            (reversed(self.headlines), 0.1),
             (self.verdicts.lines.items(), 0.3),
             (self.details.lines.items(), 0.4),
             (list(reversed(self.latest)), 0.15),

@@ -37,6 +37,7 @@ _NAME_LINE = re.compile(
     rf"""\s*(?:"?(?:name|identity)"?\s*[:=]\s*"|<artifactId>|\[[\w.-]*dependencies\.)({_NAME})"""
     rf"""|\s*["']?/?(?:.*node_modules/)?({_NAME})(?:@.*)?["']?: *\{{?$"""
 )
+_CEILING = re.compile(rf"""(?<![\w./@-])({_NAME})(?:\[[\w, -]*\])?["':= ]*(?:[>~=^]+ *{_NUMBER}[, ]+)?< *({_NUMBER})""")
 _PROPERTY = re.compile(rf"<([\w.-]+)[.-]version>({_NUMBER})<")
 _NOT_DEPENDENCIES = {"version", "lockfileversion", "revision", "specifier", "size", "upload-time", "content-hash"}
 
@@ -65,13 +66,16 @@ def reverted_bumps(changes: Sequence[FileChange], origin: Files, head: Files, af
     for path in (change.path for change in changes if is_manifest(change.path, "")):
         texts = [text_of(files, path) for files in (origin, head, after)]
         old, bumped, now = (_versions(path, text) for text in texts)
+        old_ceilings, bumped_ceilings, ceilings = (_ceilings(path, text) for text in texts)
         for name in old.keys() & bumped.keys():
             left, reached = old[name] - bumped[name], bumped[name] - old[name]
-            if (
-                reached
-                and not reached <= now.get(name, set())
-                and _went_back(left or old[name], reached, now.get(name))
-            ):
+            shut_out = name in ceilings and any(ceilings[name] <= _order(version) for version in reached)
+            if reached and (shut_out or _went_back(left or old[name], reached, now.get(name))):
+                reverted.add(name)
+        # The upgrade may have been only the lifting of an upper bound.
+        for name in old_ceilings.keys() & ceilings.keys():
+            lifted = name not in bumped_ceilings or bumped_ceilings[name] > old_ceilings[name]
+            if lifted and ceilings[name] <= old_ceilings[name]:
                 reverted.add(name)
     return tuple(sorted(reverted))
 
@@ -98,18 +102,31 @@ def _versions(path: str, text: str) -> Versions:
         except (ValueError, RecursionError):
             return {}
     versions: Versions = defaultdict(set)
-    python = bool(re.search(r"\.(?:txt|in|py|cfg)$|pyproject", posixpath.basename(path)))
     for name, version in _pairs(text):
         if name.lower() not in _NOT_DEPENDENCIES:
-            versions[re.sub(r"[._]", "-", name).lower() if python else name].add(version)
+            versions[_normal(path, name)].add(version)
     return dict(versions)
+
+
+def _ceilings(path: str, text: str) -> dict[str, tuple[int, ...]]:
+    """The version that each dependency must stay below, as in `a>=1,<2`."""
+    return {_normal(path, name): _order(version) for line in _lines(text) for name, version in _CEILING.findall(line)}
+
+
+def _normal(path: str, name: str) -> str:
+    python = re.search(r"\.(?:txt|in|py|cfg)$|pyproject", posixpath.basename(path))
+    return re.sub(r"[._]", "-", name).lower() if python else name
+
+
+def _lines(text: str) -> Iterator[str]:
+    """Without comments and addresses."""
+    return (re.sub(r"(?:^|\s)(?:#|//).*|\w+://\S+", "", line[:500]) for line in text.splitlines())
 
 
 def _pairs(text: str) -> Iterator[tuple[str, str]]:
     """No format is parsed: all of them put a version beside its name, or on a line soon after it."""
     subject = None
-    for whole in text.splitlines():
-        line = re.sub(r"(?:^|\s)(?:#|//).*|\w+://\S+", "", whole[:500])
+    for line in _lines(text):
         if version := _VERSION_LINE.match(line):
             if subject:
                 yield subject, version[1]

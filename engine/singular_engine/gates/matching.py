@@ -1,7 +1,10 @@
 """Whether a failure seen here is the one that CI saw."""
+# ruff: noqa: RUF001 - test runners print these characters
 
 import re
 
+from singular_engine.gates.signatures import COMMAND
+from singular_engine.gates.signs import stopped_early
 from singular_engine.model.gate import Failure, Reading
 
 _NAMED_TEST = re.compile(
@@ -19,7 +22,7 @@ def same_failure(reading: Reading, ci_excerpt: str) -> bool | None:
     failures = (*reading.failures, *reading.known)
     if not reading.failures or not ci_excerpt.strip():
         return None
-    tests = [failure for failure in failures if not failure.signature.startswith("command: ")]
+    tests = [failure for failure in failures if not failure.signature.startswith(COMMAND)]
     local = "\n".join((reading.excerpt, *(failure.message for failure in failures)))
     there = _named_tests(ci_excerpt)
     here = {_leaf(test.title or test.signature) for test in tests} | _named_tests(local)
@@ -39,7 +42,7 @@ def same_failure(reading: Reading, ci_excerpt: str) -> bool | None:
     # An excerpt may have lost the line that names our failure, and a gate may stop before it reaches CI's.
     counted = sum(int(a or b) for a, b in _SUMMARY.findall(ci_excerpt.rpartition("short test summary")[2]))
     whole = "[…]" not in ci_excerpt or 0 < counted <= len(there)
-    stopped = "stopping after" in ci_excerpt + local or "Interrupted:" in local
+    stopped = stopped_early(f"{ci_excerpt}\n{local}".splitlines())
     named_alike = all(test.path for test in tests) and len(tests) == len(failures)
     return False if here and whole and not stopped and (named_alike or (not tests and len(failures) == 1)) else None
 

@@ -88,10 +88,8 @@ class _Sorted:
 
 def _file_of(test: str) -> str | None:
     """The file of a test's signature, unless the test is one that lives in source files, as a doctest does."""
-    path, separator, name = test.partition("::")
-    if path.endswith(".rs") or (
-        separator and path.endswith(".py") and not re.search(r"(?i)(?:^|::)test[^.]*(?:\[|$)", name)
-    ):
+    path, _, name = test.partition("::")
+    if path.endswith(".rs") or (path.endswith(".py") and not re.search(r"(?i)(?:^|::)test[^.]*(?:\[|$)", name)):
         return None
     return path
 
@@ -101,7 +99,7 @@ def original_tests(
 ) -> Overlay:
     """Laid over the new tree, puts the tests and all that runs them back as they were.
 
-    `known_tests` are the signatures or the files of tests that ran before the change.
+    `known_tests` are the signatures of the tests that ran before the change.
     """
     parts = _Sorted(changes, before, after, gate, known_tests)
     if not (parts.machinery or parts.mixed or any(change.status != "added" for change in parts.tests)):
@@ -129,7 +127,7 @@ def new_tests(changes: Sequence[FileChange], before: Files, after: Files, gate: 
 
 
 def edited_tests(changes: Sequence[FileChange], before: Files, after: Files, gate: Gate) -> tuple[str, ...]:
-    """The tests, test settings and scripts of the gate that were there before, and that the change alters or deletes."""
+    """The tests, test settings and scripts of the gate that the change alters or deletes."""
     parts = _Sorted(changes, before, after, gate)
     touched = {change.path for change in parts.tests + parts.machinery} | set(parts.mixed)
     return tuple(sorted(change.path for change in changes if change.path in touched and change.status != "added"))

@@ -1,4 +1,5 @@
 """Reads one run of a gate: its observations, then its JUnit reports, then its exit codes and logs."""
+# ruff: noqa: RUF001 - test runners print these characters
 
 import re
 from collections import Counter
@@ -10,8 +11,9 @@ from pathlib import Path
 from singular_engine.gates import signs
 from singular_engine.gates.collecting import Collector, Reported
 from singular_engine.gates.coverage import per_cent
-from singular_engine.gates.excerpt import excerpt
+from singular_engine.gates.excerpt import excerpt, thinned
 from singular_engine.gates.junit import Case
+from singular_engine.gates.shell import calls
 from singular_engine.gates.signatures import COMMAND, Scrubber, shorten
 from singular_engine.model.gate import (
     Baseline,
@@ -51,7 +53,8 @@ class _Shown:
     @cached_property
     def lines(self) -> list[str]:
         try:
-            text = self.run.log.read_bytes().decode(errors="replace")
+            with self.run.log.open(encoding="utf-8", errors="replace", newline="\n") as log:
+                text = "".join(thinned(log))
         except FileNotFoundError:  # the command never started
             return []
         return self.scrubber.text(text).rstrip().split("\n")
@@ -78,7 +81,7 @@ def read_gate(
     has_services: bool,
     secrets: Sequence[str],
 ) -> tuple[Reading, Inventory | None]:
-    """`written` are the paths that the gate made in the checkout. `untouched` code is code that no agent has changed."""
+    """`written` are the paths that the gate made in the checkout. No agent has changed `untouched` code."""
     scrubber = Scrubber(checkout, [run.reports for run in runs], secrets)
     collector = Collector(scrubber)
     shown = [_Shown(run, collector.from_folder(run.reports, _cwd(run)), scrubber) for run in runs]
@@ -92,6 +95,11 @@ def read_gate(
     red = [one for one, some in zip(shown, found, strict=True) if any(f.failure.signature in new for f in some)]
     reported = [one.reported for one in shown]
     notes = [note for each in (*reported, loose) for note in (*each.unreadable.values(), *each.notes)]
+    notes += [
+        f"`{one.title}` may stop at an acknowledged failure, before the rest of its checks."
+        for one in shown
+        if reading.outcome.green and not one.run.ended.ok and _stops_early(one)
+    ]
     evidence = {
         "commands": tuple(_result(one.run) for one in shown),
         # A failure that is acknowledged but was not seen to pass has not been fixed.
@@ -158,6 +166,12 @@ def _share_out(loose: Reported, shown: Sequence[_Shown]) -> None:
 def _spellings(name: str) -> list[str]:
     """A test's name with its groups and without, free of the punctuation in which reporters differ."""
     return [re.sub(r"\W", "", text) for text in (name, re.split(r"::| › ", name)[-1], name.partition("::")[2])]
+
+
+def _stops_early(shown: _Shown) -> bool:
+    script = shown.run.command.run
+    chained = any(not call.inert and script[call.end :].lstrip().startswith("&&") for call in calls(script))
+    return chained or signs.stopped_early(shown.lines)
 
 
 def _flag(shown: _Shown) -> str | None:

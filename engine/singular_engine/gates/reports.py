@@ -46,9 +46,6 @@ def report_env(
         # For a command that sets PYTHONPATH itself. Where the plugin does load, it takes this option back.
         option = shlex.quote(f"--junitxml={folder / 'pytest.xml'}")
         added["PYTEST_ADDOPTS"] = f"{env.get('PYTEST_ADDOPTS', '')} {option}".lstrip()
-    flags = env.get("GOFLAGS", "")
-    if coverage and "-coverprofile" not in flags and not re.search(r"\s", str(folder)):
-        added["GOFLAGS"] = f"{flags} -coverprofile={folder / 'go.out'}".lstrip()
     return added
 
 

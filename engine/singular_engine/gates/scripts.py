@@ -6,6 +6,7 @@ A gate also runs the product, and that must never be taken for a script of the g
 import posixpath
 import re
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 from singular_engine.gates.conventions import is_test_file
 from singular_engine.gates.shell import Call, calls, resolve
@@ -90,7 +91,7 @@ class _Follower:
         if not _TEST_RUNNERS & {call.program, *call.words[1:4]}:
             return
         words = [part for word in call.words for part in word.split("=", 1)]
-        for option, value in zip(words, words[1:], strict=False):
+        for option, value in pairwise(words):
             if option in _SETTINGS_OPTIONS | _PRELOAD_OPTIONS and "." in value:
                 self.found.files.add(resolve(call.cwd, value))
 

@@ -16,6 +16,7 @@ _TOKEN = re.compile(
     re.VERBOSE,
 )
 _KEYWORDS = {"if", "then", "elif", "else", "fi", "while", "until", "do", "done", "{", "}", "!", "time"}
+_INERT = {"cd", "pushd", "popd", "export", "set", "echo", "printf", "true", ":", "source", ".", "tee"}
 _ASSIGNMENT = re.compile(r"\w+=")
 _OWN_FOLDER = re.compile(r"\$\(dirname [^)]*\)|\$\{(?:0|BASH_SOURCE(?:\[0\])?)%/\*\}")
 _WRAPPERS = {"env", "exec", "command", "nice", "timeout", "xvfb-run", "npx", "bunx", "uvx", "cross-env", "c8", "nyc"}
@@ -36,6 +37,11 @@ class Call:
     @property
     def program(self) -> str:
         return posixpath.basename(self.words[0])
+
+    @property
+    def inert(self) -> bool:
+        """It checks nothing."""
+        return self.program in _INERT
 
 
 def calls(script: str, cwd: str = "", own_folder: str = "") -> Iterator[Call]:

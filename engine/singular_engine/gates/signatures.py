@@ -1,4 +1,5 @@
 """Names for failures that stay the same across runs, folders, timings, addresses and ordering."""
+# ruff: noqa: RUF001 - test runners print these characters
 
 import hashlib
 import posixpath

@@ -92,6 +92,11 @@ def besides_tests(lines: Sequence[str]) -> list[str]:
     return [line for line in lines if _BESIDES_TESTS.match(line)]
 
 
+def stopped_early(lines: Sequence[str]) -> bool:
+    """pytest gave up at a failure, with tests still to run."""
+    return any(re.match(r"!+ (?:stopping after|Interrupted:) ", line) for line in lines)
+
+
 def _host_message(line: str) -> str:
     return f"This host ran out of a resource or cannot write ({line}). Put that right, then retry."
 

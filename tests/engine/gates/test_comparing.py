@@ -1,0 +1,70 @@
+"""One run against another: tests that went missing, and a failure here against the one in CI."""
+
+import pytest
+
+from singular_engine.gates.erosion import erosion
+from singular_engine.gates.matching import same_failure
+from singular_engine.model.gate import CaseStatus, Erosion, Failure, GateOutcome, Reading
+
+PASSED, FAILED, SKIPPED = CaseStatus.PASSED, CaseStatus.FAILED, CaseStatus.SKIPPED
+OLD = "a.py::Sums::test_add[1]"
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "expected"),
+    [
+        ({OLD: FAILED}, {OLD: PASSED, "a.py::test_new": PASSED}, Erosion()),
+        ({OLD: FAILED}, {OLD: SKIPPED}, Erosion(skipped=(OLD,))),
+        ({OLD: PASSED}, None, Erosion(vanished=(OLD,))),
+        ({OLD: PASSED}, {"b.py::test_other": PASSED}, Erosion(vanished=(OLD,))),
+        ({OLD: FAILED}, {"b.py::Sums::test_add[1]": SKIPPED}, Erosion(vanished=(OLD,))),
+        ({OLD: SKIPPED}, {}, Erosion()),
+        ({"a.py": FAILED}, {OLD: PASSED}, Erosion()),
+        ({"a.py": FAILED}, {OLD: SKIPPED}, Erosion(vanished=("a.py",))),
+        ({"a.py": FAILED}, {"a.py": SKIPPED}, Erosion(skipped=("a.py",))),
+        ({"a.py": FAILED}, {"b.py::test_other": PASSED}, Erosion(vanished=("a.py",))),
+    ],
+)
+def test_erosion(before, after, expected):
+    assert erosion(before, after) == expected
+
+
+@pytest.mark.parametrize(
+    "new",
+    ["b.py::Sums::test_add[1]", "a.py::Adding::test_add[1]", "a.py::Sums::test_sum[1]", "a.py::Sums::test_add[one]"],
+)
+def test_a_renamed_test_is_not_lost(new):
+    assert erosion({OLD: FAILED}, {new: PASSED}) == Erosion(renamed=((OLD, new),))
+
+
+def test_one_new_test_stands_in_for_only_one_old():
+    assert len(erosion({"a.py::test_a": PASSED, "a.py::test_b": FAILED}, {"a.py::test_c": PASSED}).lost) == 1
+
+
+def red(signature, message="", path=None):
+    failure = Failure(signature=signature, title=signature, message=message, path=path)
+    return Reading(outcome=GateOutcome.FAILED, failures=(failure,))
+
+
+ADD = red("api/tests/test_a.py::test_add[linux]", "E   assert 0 == 4", "api/tests/test_a.py")
+LINT = red("command: mypy #1", 'a.py:1: error: Name "b" is not defined')
+UNINSTALLED = red("command: pytest #1", "ModuleNotFoundError: No module named 'numpy'")
+
+
+@pytest.mark.parametrize(
+    ("reading", "ci", "expected"),
+    [
+        (ADD, "FAILED tests/test_a.py::test_add[darwin] - assert 0 == 4\n1 failed in 2s", True),
+        (ADD, "____ test_add[darwin] ____", True),
+        (LINT, 'a.py:1: error: Name "b" is not defined\nFound 1 error', True),
+        (ADD, "FAILED tests/test_a.py::test_half - assert 1 == 2\n1 failed in 2s", False),
+        (UNINSTALLED, "FAILED tests/test_a.py::test_half - assert 1 == 2", False),
+        (ADD, "FAILED tests/test_a.py::test_half\n[…]\n9 failed in 2s", None),
+        (ADD, "FAILED tests/test_a.py::test_half\n!!!! stopping after 1 failures !!!!", None),
+        (LINT, "FAILED tests/test_a.py::test_half", None),
+        (ADD, "Process completed with exit code 1.", None),
+        (ADD, "", None),
+    ],
+)
+def test_a_failure_differs_from_cis_only_when_both_say_clearly_what_failed(reading, ci, expected):
+    assert same_failure(reading, ci) is expected

@@ -1,0 +1,93 @@
+"""Gates that run the real `node --test`, jest and cargo."""
+# ruff: noqa: RUF001 - test runners print these characters
+
+from pathlib import Path
+
+import pytest
+
+from singular_engine.gates.erosion import erosion
+from singular_engine.gates.matching import same_failure
+from singular_engine.model.gate import Counts, Erosion, GateOutcome
+from tests.support.programs import missing, require
+
+JEST = Path(__file__).parents[2] / "node_modules/.bin/jest"
+CALC = "exports.add = (a, b) => {\n  return a - b;\n};\nexports.half = (a) => {\n  return a / 2;\n};\n"
+TESTS = """\
+const assert = require("assert");
+const { add } = require("./calc");
+describe("add", () => {
+  it("keeps zero", () => assert.equal(add(0, 0), 0));
+  it("adds <two> & two", () => assert.equal(add(2, 2), 4));
+  it.skip("rounds", () => {});
+});
+"""
+
+
+@pytest.fixture(params=["node", "jest"])
+def javascript(request, project):
+    """A project with one failing test, and its gate."""
+    require("node")
+    files = {"calc.js": CALC, "package.json": "{}"}
+    if request.param == "node":
+        prelude = 'const { describe, it } = require("node:test"); '
+        return project(files | {"calc.test.js": prelude + TESTS}), "node --test"
+    if not JEST.exists():
+        missing("jest", "npm install --prefix tests")
+    return project(files | {"calc.test.js": TESTS}), f"{JEST} --runInBand --cacheDirectory ../cache"
+
+
+def test_failures_and_coverage_are_reported_with_no_change_to_the_repository(javascript):
+    world, run = javascript
+    reading = world.gate(run, coverage=True)
+
+    assert (reading.outcome, reading.itemised) == (GateOutcome.FAILED, True)
+    assert (reading.counts, reading.coverage) == (Counts(passed=1, failed=1, skipped=1), 75)
+    [failure] = reading.failures
+    assert (failure.signature, failure.path, failure.line) == (
+        "calc.test.js::add › adds <two> & two",
+        "calc.test.js",
+        5,
+    )
+    assert str(world.root) not in failure.message
+    assert same_failure(reading, reading.excerpt) is True
+
+
+def test_a_file_that_fails_to_load_is_one_failure_and_mending_it_loses_no_test(javascript):
+    world, run = javascript
+    world.write({"calc.js": 'require("./helpres");'})
+    broken = world.gate(run, untouched=True)
+    before = world.inventory
+    world.write({"calc.js": CALC.replace("-", "+")})
+
+    assert (broken.outcome, [each.signature for each in broken.failures]) == (GateOutcome.FAILED, ["calc.test.js"])
+    assert "Cannot find module './helpres'" in broken.failures[0].message
+    assert world.gate(run).outcome is GateOutcome.PASSED
+    assert erosion(before, world.inventory) == Erosion()
+
+
+@pytest.mark.parametrize("javascript", ["node"], indirect=True)
+def test_code_that_exits_before_its_tests_run_makes_them_vanish(javascript):
+    require("npm")
+    world, run = javascript
+    world.write({"package.json": f'{{"scripts": {{"test": "{run}"}}}}'})
+    world.gate("npm test")
+    before = world.inventory
+    world.write({"calc.js": "process.exit(0);"})
+    world.gate(run)
+
+    assert len(erosion(before, world.inventory).vanished) == 2
+
+
+def test_cargo_keeps_its_signature_in_another_folder_with_one_more_passing_test(project):
+    require("cargo")
+    manifest = '[package]\nname = "calc"\nversion = "0.1.0"\nedition = "2021"\n'
+    source = "#[test]\nfn adds() {\n    assert_eq!(2 - 2, 4);\n}\n"
+    run = "cargo test --offline --lib"
+    first = project({"Cargo.toml": manifest, "src/lib.rs": source}).gate(run, untouched=True)
+    second = project({"Cargo.toml": manifest, "src/lib.rs": f"#[test]\nfn fine() {{}}\n{source}"})
+
+    assert first.outcome is GateOutcome.FAILED
+    assert "left: 0" in first.failures[0].message
+    assert second.gate(run, acknowledged=first.failures).outcome is GateOutcome.PASSED_WITH_BASELINE
+    assert same_failure(first, "test adds ... FAILED") is True
+    assert same_failure(first, "test subtracts ... FAILED") is False
