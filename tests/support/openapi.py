@@ -17,7 +17,7 @@ from functools import cache, reduce
 from pathlib import Path
 from urllib.parse import unquote
 
-from jsonschema import Draft4Validator
+from jsonschema import Draft4Validator, validators
 from jsonschema.exceptions import best_match
 
 from tests.support.programs import missing, require
@@ -96,7 +96,7 @@ def _response_problems(operation, status, body, version):
 
 
 def _departures(what, value, schema, version):
-    for error in Draft4Validator(_convert(schema, version)).iter_errors(value):
+    for error in _Validator(_convert(schema, version)).iter_errors(value):
         cause = best_match([error])
         message = cause.message if len(cause.message) < 200 else f"{cause.message[:80]} ... {cause.message[-100:]}"
         yield f"{what}{cause.json_path.removeprefix('$')}: {message}"
@@ -105,15 +105,16 @@ def _departures(what, value, schema, version):
 def _find_operation(method, path):
     path = re.sub(r"^/repositories/\d+", "/repos/-/-", path)  # As GitHub's own links and redirects spell it.
     path = re.sub("^(/repos/[^/]+/[^/]+/contents)$", r"\1/", path)
-    for pattern, names, operation in _operations(method.lower()):
-        if match := re.fullmatch(pattern, path):
+    for literals, pattern, names, operation in _operations(method.lower()):
+        # Compiling every pattern would cost more than all the validation.
+        if all(text in path for text in literals) and (match := re.fullmatch(pattern, path)):
             return operation, dict(zip(names, map(unquote, match.groups()), strict=True))
     return None, {}
 
 
 @cache
 def _operations(method):
-    """(pattern, parameter names, operation), the most literal first: commits/{ref}/status before commits/{ref}."""
+    """The most literal template comes first: commits/{ref}/status before commits/{ref}."""
     found = []
     for template, item in _description()["paths"].items():
         if operation := item.get(method):
@@ -122,8 +123,8 @@ def _operations(method):
             literals, names = parts[::2], parts[1::2]
             groups = ["(.*)" if name in slashes else "([^/]+)" for name in names]
             pattern = "".join(re.escape(text) + group for text, group in zip(literals, [*groups, ""], strict=True))
-            found.append((len("".join(literals)), (pattern, names, operation)))
-    return [entry for _, entry in sorted(found, key=lambda pair: -pair[0])]
+            found.append((literals, pattern, names, operation))
+    return sorted(found, key=lambda entry: -len("".join(entry[0])))
 
 
 def _parameters(operation):
@@ -141,7 +142,7 @@ def _follow(node):
 def _convert(schema, version):
     """OpenAPI's dialect as JSON Schema, as it stands in one version of the API."""
     if "$ref" in schema:
-        return _convert_named(schema["$ref"], version)
+        return {"named": (schema["$ref"], version)}
     for change in schema.get("x-github-breaking-changes", []):
         if change["version"] <= version and isinstance(change["patch"], dict):
             schema = _merge_patch(schema, change["patch"])
@@ -157,12 +158,30 @@ def _convert(schema, version):
             parts.append({"anyOf": [_convert(each, version) for each in converted.pop(key)]})
     if parts:
         converted["allOf"] = parts
-    return {"anyOf": [converted, {"type": "null"}]} if schema.get("nullable") else converted
+    if not schema.get("nullable"):
+        return converted
+    if "type" in schema and not parts and "enum" not in schema:
+        return converted | {"type": [schema["type"], "null"]}
+    return {"anyOf": [{"type": "null"}, converted]}
 
 
 @cache
 def _convert_named(reference, version):
     return _convert(_follow({"$ref": reference}), version)
+
+
+def _check_named(validator, name, value, _schema):
+    """The same users and repositories fill most responses, so each is checked once."""
+    key = name, json.dumps(value)
+    if key not in _found_valid:
+        errors = list(validator.descend(value, _convert_named(*name)))
+        if not errors:
+            _found_valid.add(key)
+        yield from errors
+
+
+_found_valid = set()
+_Validator = validators.extend(Draft4Validator, {"named": _check_named})
 
 
 def _merge_patch(target, patch):

@@ -1,5 +1,6 @@
 """Issues, comments, labels, pull requests and reviews."""
 
+from functools import lru_cache
 from typing import get_args
 from urllib.parse import quote
 
@@ -174,9 +175,18 @@ def pull_item(site: Site, record: Pull) -> Json:
     }
 
 
+@lru_cache
+def _size(repo: Repository, base: str, head: str) -> Json:
+    changes = repo.git.changes(repo.git.merge_base(base, head), head)
+    return {
+        "commits": repo.git.count(base, head),
+        "additions": sum(change.additions for change in changes),
+        "deletions": sum(change.deletions for change in changes),
+        "changed_files": len(changes),
+    }
+
+
 def pull(site: Site, record: Pull) -> Json:
-    git = record.repo.git
-    changes = git.changes(git.merge_base(record.base_sha, record.head_sha), record.head_sha)
     return {
         **pull_item(site, record),
         "merged": record.merged,
@@ -186,10 +196,7 @@ def pull(site: Site, record: Pull) -> Json:
         "maintainer_can_modify": False,
         "comments": len(record.comments),
         "review_comments": sum(len(each.comments) for each in record.reviews),
-        "commits": git.count(record.base_sha, record.head_sha),
-        "additions": sum(change.additions for change in changes),
-        "deletions": sum(change.deletions for change in changes),
-        "changed_files": len(changes),
+        **_size(record.repo, record.base_sha, record.head_sha),
     }
 
 
