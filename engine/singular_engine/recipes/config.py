@@ -18,7 +18,7 @@ MAX_CONFIG_BYTES = 256 * 1024
 
 _NAMED_RUNNER = re.compile(r"(auto|claude|codex|gemini|opencode)(?:-run\.sh)?", re.IGNORECASE)
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
-_Host = Annotated[str, StringConstraints(pattern=r"^(\*?\.)?[a-z0-9_][a-z0-9_.-]*(:[0-9]{1,5})?$"), AnyCase]
+_Host = Annotated[str, StringConstraints(pattern=r"^(\*\.)?[a-z0-9_][a-z0-9_.-]*(:[0-9]{1,5})?$"), AnyCase]
 _Script = Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[^\x00]*$")]
 
 _SERVICE_KEYS = {

@@ -26,12 +26,12 @@ def resolve_gate(verify: Literal["auto"] | tuple[str, ...], config: Config, file
     elif config.gate_command:
         chosen = Detection((GateCommand(run=config.gate_command),), f"`gateCommand` in {CONFIG_PATH}")
     else:
-        chosen = _detect(listing)
+        chosen = _detect(listing, config)
     prewarm = _install(listing, chosen.commands) if config.prewarm is None else config.prewarm
     return Gate(commands=chosen.commands, prewarm=prewarm or None, origin=chosen.reason)
 
 
-def _detect(listing: Listing) -> Detection:
+def _detect(listing: Listing, config: Config) -> Detection:
     """Every language that has tests, since a change to one of them is not proved by the tests of another."""
     found = [detection for language in LANGUAGES if (detection := language.detect(listing))]
     # A makefile knows better than a guess: a C project's tests may be in Python, and need the build first.
@@ -43,7 +43,11 @@ def _detect(listing: Listing) -> Detection:
             f'Set the command that runs your tests in {CONFIG_PATH}, such as `{{"gateCommand": "./run-tests"}}`, '
             "or list commands under `verify` in the recipe."
         )
-    commands = tuple(command for detection in found for command in detection.commands)
+    commands = tuple(
+        command.model_copy(update={"env": {name: config.env.get(name, value) for name, value in command.env.items()}})
+        for detection in found
+        for command in detection.commands
+    )
     return Detection(commands, "detected " + "; ".join(detection.reason for detection in found))
 
 

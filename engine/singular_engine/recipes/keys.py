@@ -36,6 +36,8 @@ class Key:
             raise self.refuse(path, name, value) from None
 
     def refuse(self, path: str, name: str, value: object) -> ConfigurationError:
+        if isinstance(value, str) and "\0" in value:
+            return ConfigurationError(f"{path}: `{name}` holds a NUL character. Remove it.")
         shown = "empty" if value is None else quoted(value)
         return ConfigurationError(f"{path}: `{name}` is {shown}. It must be {self.expected}.")
 

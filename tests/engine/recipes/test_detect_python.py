@@ -78,6 +78,10 @@ def test_a_linter_runs_only_if_the_project_both_configures_and_installs_it(gate)
     assert gate(settings).script == gate(tools).script == PYTEST
 
 
+def test_a_configured_variable_wins_over_a_detected_one(gate):
+    assert gate({"src/calc.py": ""}, env={"PYTHONPATH": "lib"}).commands[0].env == {"PYTHONPATH": "lib"}
+
+
 def test_django_runs_its_own_tests_unless_pytest_is_set_up(gate):
     django = {"manage.py": "from django.core import management"}
 
