@@ -11,7 +11,7 @@ from typing import Any
 import tomlkit
 
 from singular_engine.errors import ConfigurationError
-from singular_engine.host.toolchains import operator_home
+from singular_engine.host.toolchains import operator_home, search_path
 
 CERTIFICATE_VARIABLES = (
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"),
@@ -73,7 +73,8 @@ def read_indexes(environ: Mapping[str, str]) -> Indexes:
     user = Path(environ.get("XDG_CONFIG_HOME") or home / ".config")
     cargo = Path(environ.get("CARGO_HOME") or home / ".cargo")
     pip = ("/etc/xdg/pip/pip.conf", "/etc/pip.conf", home / ".pip/pip.conf", user / "pip/pip.conf")
-    npm = _pairs("/etc/npmrc", environ.get("NPM_CONFIG_GLOBALCONFIG"), home / ".npmrc")
+    beside_node = (Path(folder).parent / "etc/npmrc" for folder in reversed(search_path(environ)))
+    npm = _pairs("/etc/npmrc", *beside_node, environ.get("NPM_CONFIG_GLOBALCONFIG"), home / ".npmrc")
     files = {
         "pip/pip.conf": _pip(*pip, environ.get("PIP_CONFIG_FILE")),
         "uv/uv.toml": _toml(_UV, "/etc/xdg/uv/uv.toml", "/etc/uv/uv.toml", user / "uv/uv.toml"),

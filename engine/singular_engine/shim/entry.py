@@ -8,14 +8,14 @@ are served by the shim, and lines that each say what has gone wrong if no other 
 import _signal  # type: ignore[import-not-found]
 import _socket
 import marshal
-import os
+import posix
 import sys
 import time
 
 
 def main() -> None:
     channel = _socket.socket(fileno=int(sys.argv[1]))
-    os.set_inheritable(channel.fileno(), False)
+    posix.set_inheritable(channel.fileno(), False)
     orders = b""
     while piece := channel.recv(1 << 16):
         orders += piece
@@ -30,27 +30,27 @@ def main() -> None:
         channel.sendmsg([b"\n"], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, descriptor)])
         listener.close()
     if services:
-        os.set_inheritable(log, False)
+        posix.set_inheritable(log, False)
         # From a child that exits, so that the command inherits no children that it did not start.
-        if (starter := os.fork()) == 0:
-            os._exit(0 if all(start(each, ready, env, log, channel) for each, ready in services) else 1)
-        if os.waitpid(starter, 0)[1]:
-            os._exit(1)
+        if (starter := posix.fork()) == 0:
+            posix._exit(0 if all(start(each, ready, env, log, channel) for each, ready in services) else 1)
+        if posix.waitpid(starter, 0)[1]:
+            posix._exit(1)
     tell(channel, "")
     try:
         become(argv, env)
     except OSError as error:
         tell(channel, f"{argv[0]} could not be started: {error.strerror}.")
-        os._exit(127)
+        posix._exit(127)
 
 
 def start(argv: list[str], ready: list[str], env: dict[str, str], log: int, channel: _socket.socket) -> bool:
     tell(channel, f"The service `{argv[-1]}` did not become ready in time.")
     service, pause = spawn(argv, env, log), 0.01
-    while os.waitpid(spawn(ready, env, log), 0)[1]:
-        ended, status = os.waitpid(service, os.WNOHANG) if service else (0, 0)
+    while posix.waitpid(spawn(ready, env, log), 0)[1]:
+        ended, status = posix.waitpid(service, posix.WNOHANG) if service else (0, 0)
         if status:
-            code = os.waitstatus_to_exitcode(status)
+            code = posix.waitstatus_to_exitcode(status)
             tell(channel, f"The service `{argv[-1]}` exited with status {code} before it was ready.")
             return False
         service = 0 if ended else service  # one that exits 0 has put itself in the background
@@ -60,26 +60,27 @@ def start(argv: list[str], ready: list[str], env: dict[str, str], log: int, chan
 
 
 def spawn(argv: list[str], env: dict[str, str], log: int) -> int:
-    if child := os.fork():
+    if child := posix.fork():
         return child
     try:
-        os.setsid()
-        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-        os.dup2(log, 1)
-        os.dup2(log, 2)
+        posix.setsid()
+        posix.dup2(posix.open("/dev/null", posix.O_RDONLY), 0)
+        posix.dup2(log, 1)
+        posix.dup2(log, 2)
         become(argv, env)
     finally:
-        os._exit(127)
+        posix._exit(127)
 
 
 def become(argv: list[str], env: dict[str, str]) -> None:
-    """`os.execvpe`, which would spend time importing `warnings`."""
-    folders = [] if "/" in argv[0] else env.get("PATH", os.defpath).split(":")
+    """`os.execvpe`, without the time that it takes to import `os`."""
+    folders = [] if "/" in argv[0] else env.get("PATH", "/bin:/usr/bin").split(":")
     paths = (f"{folder or '.'}/{argv[0]}" for folder in folders)
-    program = next((path for path in paths if os.access(path, os.X_OK) and not os.access(f"{path}/", os.F_OK)), None)
+    runnable = (path for path in paths if posix.access(path, posix.X_OK))
+    program = next((path for path in runnable if not posix.access(f"{path}/", posix.F_OK)), None)
     if folders and program is None:
-        raise FileNotFoundError(2, os.strerror(2))
-    os.execve(program or argv[0], argv, env)
+        raise FileNotFoundError(2, posix.strerror(2))
+    posix.execve(program or argv[0], argv, env)
 
 
 def tell(channel: _socket.socket, problem: str) -> None:

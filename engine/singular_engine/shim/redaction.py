@@ -61,7 +61,7 @@ _PLACEHOLDER = (
     r"(?i)example|sample|placeholder|dummy|fake|test|your|changeme|redacted|secret|passw|here\b|john doe"
     r"|xxxx|0000000|123456|abcdef"
 )
-_TEMPLATE = r"%[(s]|[$<{*]"
+_NO_PASSWORD = r"%[(s]|[$<{*]|^\d+,"  # a template, or a port in a list of hosts
 _LOCAL_HOST = r"(?i)@(?:127\.|\[::1\]|[\w-]++(?!\.\w)|(?:[\w-]+\.)*(?:example\.\w+|example|test|invalid|local)\b)"
 
 
@@ -205,7 +205,7 @@ def _looks_real(text: str, found: Found) -> bool:
     if found.kind == URL_CREDENTIALS:
         after = text[found.end : found.end + 256]
         plain_word = re.fullmatch(r"[a-z_-]+|[A-Z_-]+", value)
-        if len(value) < 8 or plain_word or re.search(_TEMPLATE, value) or re.match(_LOCAL_HOST, after):
+        if len(value) < 8 or plain_word or re.search(_NO_PASSWORD, value) or re.match(_LOCAL_HOST, after):
             return False
     shortest = 40 if found.kind == PRIVATE_KEY else 0
     return len(value) >= shortest and len(set(value[-24:])) >= 6 and not re.search(_PLACEHOLDER, value)

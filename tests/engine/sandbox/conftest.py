@@ -50,8 +50,8 @@ class Machine:
     def put_on_path(self, *folders):
         self.environ["PATH"] = ":".join((*(str(self.home / each) for each in folders), self.environ["PATH"]))
 
-    def start(self, *scripts, env=None, model=None, timeout=120, **access):
-        """One job. A script is shell, or an argv; its command is named by its position."""
+    def prepare(self, *scripts, env=None, model=None, timeout=120, **access):
+        """A spool and its job. A script is shell, or an argv; its command is named by its position."""
         spool, sandbox = Spool(self.state / f"spools/{next(self._numbers)}"), self.sandbox or self.new_sandbox()
         self.spools.append(spool)
         access = Access(**{"writable": (self.work,), **access})
@@ -60,7 +60,11 @@ class Machine:
             Command(str(n), argv, str(self.work), timeout, env or {}, keep_going=True, model=model)
             for n, argv in enumerate(argvs)
         )
-        spool.launch(Job(tuple(sandbox.confine(each, access, spool) for each in commands), sandbox.secrets()))
+        return spool, Job(tuple(sandbox.confine(each, access, spool) for each in commands), sandbox.secrets())
+
+    def start(self, *scripts, **options):
+        spool, job = self.prepare(*scripts, **options)
+        spool.launch(job)
         return spool
 
     def run_all(self, *scripts, **options):

@@ -1,10 +1,14 @@
 """All traffic here goes to servers that the test starts on loopback."""
 
 import base64
+import pickle
+import signal
 import socket
 import ssl
 import subprocess
+import sys
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -115,10 +119,9 @@ def test_with_no_network_there_is_only_an_empty_loopback(machine):
 
 def test_a_suites_own_server_works_even_at_a_port_that_the_host_uses(machine, serve):
     port = serve().port
-    script = (
-        f"{require('node')} -e \"require('http').createServer((_, r) => r.end('inside')).listen({port}, 'localhost')\" &"
-        f"until curl -s http://localhost:{port}; do sleep 0.02; done"
-    )
+    server = f"require('http').createServer((_, reply) => reply.end('inside')).listen({port}, 'localhost')"
+    script = f'{require("node")} -e "{server}" & until curl -s http://localhost:{port}; do sleep 0.02; done'
+    machine.put_on_path(Path(require("node")).parent)
 
     assert machine.says(script, network="public", toolchains=True) == "inside"
 
@@ -195,6 +198,19 @@ def test_the_model_sees_the_key_and_the_command_does_not(machine, serve, either_
     assert "Authorization" not in request.headers
     assert "BASE=http://127.0.0.1:" in (seen := (machine.work / "seen").read_text())
     assert KEY not in seen
+
+
+def test_a_turn_keeps_its_model_when_the_server_is_killed(machine, serve):
+    call = call_model(serve())
+    prepared = machine.prepare(f"until [ -e go ]; do sleep 0.01; done; {call.pop('script')}", **call)
+    server = "import os, pickle, sys; spool, job = pickle.load(sys.stdin.buffer); spool.launch(job); os.killpg(0, 9)"
+    killed = subprocess.run((sys.executable, "-c", server), input=pickle.dumps(prepared), start_new_session=True)
+    assert killed.returncode == -signal.SIGKILL
+
+    (machine.work / "go").touch()
+
+    assert prepared[0].wait().commands["0"].ok
+    assert prepared[0].stdout("0").read_text() == "hello"
 
 
 def test_a_model_is_called_over_verified_tls(machine, serve, tls):

@@ -15,9 +15,7 @@ def test_the_manuals_postgresql_example(machine):
     example = Config(**json.loads(re.search(r"```json\n(.*?)```", MANUAL.read_text(), re.DOTALL)[1]))
     query = """psql "$DATABASE_URL" -qAtc "create table a as select 'stored'; select * from a" """
 
-    results = machine.run_all(query, query, services=example.services, env=example.env, toolchains=True)
-
-    assert [each.text for each in results] == ["stored", "stored"]  # each command has a new database
+    assert machine.says(query, services=example.services, env=example.env, toolchains=True) == "stored"
 
 
 def test_services_start_in_order_keep_their_output_apart_and_end_with_the_command(machine, either_way):

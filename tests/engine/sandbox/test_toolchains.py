@@ -2,7 +2,6 @@
 
 import pytest
 
-
 SECRET = "stand-in-secret"
 
 
@@ -116,6 +115,13 @@ def test_index_settings_come_in_without_their_credentials(machine, save):
     assert "[redacted]" not in text
     assert "index-url = https://index.example/pip\n" in text
     assert [name for name in ("npm", "uv", "cargo", "go") if f"https://index.example/{name}" not in text] == []
+
+
+def test_the_registry_that_is_set_beside_node_is_used(machine):
+    nvm(machine)
+    machine.write(".nvm/versions/node/v22/etc/npmrc", "registry=https://index.example/npm")
+
+    assert "registry=https://index.example/npm" in machine.says('cat "$npm_config_globalconfig"', toolchains=True)
 
 
 def test_a_program_installed_later_needs_no_restart(machine):

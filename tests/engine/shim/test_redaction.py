@@ -103,6 +103,7 @@ def test_ordinary_code_is_left_alone(code):
         "sk-ant-your-api-key-goes-here",
         "postgresql://postgres:postgres@localhost/test",
         f"amqp://guest:{noise(12)}@rabbit:5672",
+        "mongodb://one.corp.io:27017,app:bar@two.corp.io",
         "https://x-access-token:${TOKEN}@host.io/a.git",
         'f"https://{user}:{password}@host.io"',
     ],
