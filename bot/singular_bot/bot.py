@@ -1,0 +1,131 @@
+"""The App's behaviour: events go to the triggers, and changed runs come back to GitHub through the outbox."""
+
+import threading
+from collections.abc import Callable
+
+import structlog
+
+from singular_bot.github import payloads
+from singular_bot.github.app import GitHubApp
+from singular_bot.intake.delivery import Delivery, Effect
+from singular_bot.reports.report import report
+from singular_bot.reports.sender import Sender
+from singular_bot.settings import AppSettings
+from singular_bot.triggers import buttons, commands, installations, labels, movement, reviews
+from singular_bot.triggers.checks import Checks
+from singular_bot.triggers.occasion import Occasion, ignored
+from singular_engine.store import runs
+from singular_engine.store.database import Database
+
+IDLE_SECONDS = 30  # only a safety net: whatever changes a run also wakes the bot
+STOP_SECONDS = 3
+
+log = structlog.get_logger()
+
+
+class Bot:
+    def __init__(
+        self, app: GitHubApp, database: Database, settings: AppSettings, wake_host: Callable[[], None]
+    ) -> None:
+        self._app = app
+        self._database = database
+        self._wake_host = wake_host
+        self._backoff_seconds = settings.backoff_seconds
+        self._checks = Checks(settings.checks_wait_seconds)
+        self._sender = Sender(app, database, settings.write_interval_seconds)
+        self._woken = threading.Event()
+        self._stopping = threading.Event()
+        self._thread = threading.Thread(target=self._work, name="bot", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    def stop(self) -> None:
+        """A write that GitHub keeps waiting is not waited for. It is looked for after the next start."""
+        self._stopping.set()
+        self.wake()
+        self._thread.join(STOP_SECONDS)
+
+    def handle(self, delivery: Delivery) -> Effect:
+        event = delivery.event
+        if isinstance(event, payloads.RepositoryEvent):
+            return self._in_repository(Occasion(self._app, self._database, delivery, event))
+        if event.installation is None:
+            return ignored("no installation")
+        match event:
+            case payloads.InstallationEvent(action="created" | "unsuspend" | "new_permissions_accepted"):
+                return installations.on_gained(self._app, event.installation.id, event.repositories)
+            case payloads.InstallationRepositoriesEvent(action="added"):
+                return installations.on_gained(self._app, event.installation.id, event.repositories_added)
+            case payloads.Event(action="deleted" | "suspend" | "removed"):
+                return installations.on_lost(self._app, self._database, event.installation.id)
+        return ignored("of no interest")
+
+    def _in_repository(self, occasion: Occasion) -> Effect:
+        match event := occasion.event:
+            case payloads.IssuesEvent(action="labeled"):
+                return labels.on_labelled(occasion, event.issue, event.label)
+            case payloads.PullRequestEvent(action="labeled"):
+                return labels.on_labelled(occasion, event.pull_request, event.label)
+            case payloads.IssuesEvent(action="unlabeled"):
+                return labels.on_unlabelled(occasion, event.issue.number, event.label)
+            case payloads.PullRequestEvent(action="unlabeled"):
+                return labels.on_unlabelled(occasion, event.pull_request.number, event.label)
+
+            case payloads.IssuesEvent(action="closed"):
+                return movement.on_closed_or_reopened(occasion, event.issue.number, is_pull=False)
+            case payloads.IssuesEvent(action="deleted" | "transferred"):
+                return movement.on_issue_gone(occasion, event.issue.number)
+            case payloads.PullRequestEvent(action="closed" | "reopened"):
+                return movement.on_closed_or_reopened(occasion, event.pull_request.number, is_pull=True)
+            case payloads.PullRequestEvent(action="synchronize"):
+                return movement.on_pushed(occasion, event.pull_request.number)
+
+            case payloads.IssueCommentEvent(action="created"):
+                return commands.on_comment(occasion, event.issue, event.comment)
+            case payloads.ReviewEvent(action="submitted"):
+                return reviews.on_review(occasion, event.pull_request.number, event.review)
+
+            case payloads.CheckRunEvent(action="completed", check_run=check) if check.app.id != self._app.id:
+                return self._checks.on_finished(occasion, check.head_sha, check.failed)
+            case payloads.StatusEvent(finished=True):
+                return self._checks.on_finished(occasion, event.sha, event.failed)
+            case payloads.CheckRunEvent(action="requested_action" | "rerequested", check_run=check):
+                return buttons.on_pressed(
+                    occasion, check.head_sha, check.external_id, event.requested_action.identifier
+                )
+            case payloads.CheckSuiteEvent(action="rerequested") if event.check_suite.app.id == self._app.id:
+                return buttons.on_pressed(occasion, event.check_suite.head_sha)
+
+            case payloads.RepositoryEvent(action="renamed" | "transferred") if occasion.delivery.name == "repository":
+                return installations.on_renamed(self._app, event)
+        return ignored("of no interest")
+
+    def _work(self) -> None:
+        """Runs are reported on before each write, so that what is sent is always the latest word."""
+        while not self._stopping.is_set():
+            self._woken.clear()
+            try:
+                while self._report_changes():
+                    pass
+                pause = self._sender.send_next()
+            except Exception:  # the database itself: a full disk, say
+                log.exception("reporting failed")
+                pause = self._backoff_seconds
+            self._woken.wait(IDLE_SECONDS if pause is None else min(pause, IDLE_SECONDS))
+
+    def _report_changes(self) -> bool:
+        with self._database.write() as session:
+            changed = runs.take_changed(session)
+            for run in changed:
+                try:
+                    with session.begin_nested():
+                        report(session, run)
+                except Exception:  # one run that cannot be rendered must not silence the others
+                    log.exception("run not reported", run=run.id)
+        if any(run.awaits_delivery for run in changed):
+            self._wake_host()
+        return bool(changed)

@@ -1,0 +1,132 @@
+"""A receipt or a setback, as blocks of Markdown."""
+
+from collections.abc import Iterable, Iterator
+
+from singular_bot.reports.markdown import bullets, code, folded, line, log, quote, titled
+from singular_bot.reports.words import count
+from singular_engine.model.agent import Verdict
+from singular_engine.model.gate import Failure, GateOutcome
+from singular_engine.model.receipt import GateSummary, Receipt
+from singular_engine.model.setback import Setback, SetbackKind
+from singular_engine.store.runs import Run
+
+_OUTCOMES = {
+    GateOutcome.PASSED: "green",
+    GateOutcome.PASSED_WITH_BASELINE: "green but for the baseline",
+    GateOutcome.FAILED: "red",
+    GateOutcome.INCONCLUSIVE: "inconclusive",
+}
+_VERDICTS = {
+    Verdict.APPROVE: "approved by {}",
+    Verdict.REQUEST_CHANGES: "changes requested by {}",
+    Verdict.ESCALATE: "left to a person by {}",
+    None: "no verdict from {}",
+}
+
+
+def glance(run: Run) -> str:
+    """Gate, verdict and cost, a line each."""
+    receipt = run.receipt
+    if receipt is None:
+        return ""
+    return bullets([f"**{name}:** {value}" for name, value in (*_proofs(receipt), ("Spent", spent(run)))])
+
+
+def spent(run: Run) -> str:
+    about = "about " if any(event.cost_estimated for event in run.history) else ""
+    return f"{count(run.history.turns, 'turn')}, {about}${run.history.cost_usd:.2f}"
+
+
+def warnings(receipt: Receipt | None) -> str:
+    if receipt is None or not receipt.warnings:
+        return ""
+    return "> [!WARNING]\n" + "\n>\n".join(f"> {line(each)}" for each in receipt.warnings)
+
+
+def not_verified(receipt: Receipt) -> str:
+    return titled("Not verified", bullets([line(each) for each in dict.fromkeys(receipt.not_verified)]))
+
+
+def configuration_notes(run: Run) -> str:
+    notes = run.spec.policy.warnings if run.spec else ()
+    return titled("About the configuration", bullets([line(each) for each in notes]))
+
+
+def review(receipt: Receipt) -> str:
+    if receipt.review is None:
+        return ""
+    findings = (*receipt.review.required_fixes, *receipt.review.findings)
+    return folded("The checker's review", quote(receipt.review.rationale), bullets([line(each) for each in findings]))
+
+
+def full_receipt(run: Run, receipt: Receipt) -> list[str]:
+    gate = receipt.gate
+    facts = [
+        f"**Tree:** `{receipt.tree_sha}`",
+        f"**Commit:** `{receipt.head_sha}`, made on `{receipt.start_sha[:12]}`",
+        f"**Policy:** {code(run.kind)} ({line(receipt.recipe)}), read at `{(receipt.policy_commit or '')[:12]}`",
+        f"**Maker:** {line(str(receipt.maker))}",
+        f"**Gate:** {line(gate.origin)}",
+        *([f"**Install:** {code(gate.prewarm)}"] if gate.prewarm else []),
+        f"**Replay:** `singular verify --app {run.id}`, on the host",
+    ]
+    results = receipt.after.commands if receipt.after else ()
+    commands = [f"{code(each.run)}: exit {each.exit_code} in {each.seconds:.1f} s" for each in results]
+    return [
+        folded("Receipt", bullets(facts), titled("Commands", bullets(commands))),
+        folded(
+            "Files and tests",
+            _listed("Changed files", receipt.changed_files),
+            _listed("Edited tests", receipt.test_edits),
+            _listed("Tests gone or skipped", receipt.tests_lost),
+            _listed("Failing before", receipt.before.failing if receipt.before else ()),
+            _listed("Acknowledged, and still failing", receipt.after.acknowledged if receipt.after else ()),
+        ),
+    ]
+
+
+def setback(run: Run, found: Setback) -> list[str]:
+    """What stopped a run. The evidence for a question is in the open, and a log is folded."""
+    reviewed = found.kind in (SetbackKind.CHANGES_REQUESTED, SetbackKind.ESCALATED, SetbackKind.NO_VERDICT)
+    if reviewed:
+        return [titled("The checker says", quote(found.detail)), bullets([line(each) for each in found.items])]
+    argued = found.kind is SetbackKind.TESTS_CHANGED
+    return [
+        _listed("Concerns", found.items),
+        titled("The maker says", quote(run.summary)) if argued else "",
+        titled("Failing", bullets([_failure(each) for each in found.failures])),
+        folded("Gate output", log(found.detail)) if found.detail.strip() else "",
+    ]
+
+
+def _proofs(receipt: Receipt) -> Iterator[tuple[str, str]]:
+    runs = ((receipt.before, "before"), (receipt.after, "after"))
+    outcomes = ", ".join(f"{_OUTCOMES[gate.outcome]} {when}{_counts(gate)}" for gate, when in runs if gate)
+    first, *others = receipt.gate.commands
+    more = f" and {len(others)} more" if others else ""
+    yield "Gate", f"{outcomes or 'not run'}, with {code(first.run)}{more}"
+    if receipt.new_tests_fail_on_old_code is not None:
+        yield "New tests", "fail on the old code" if receipt.new_tests_fail_on_old_code else "pass on the old code too"
+    if receipt.test_edits:
+        original = receipt.original_tests
+        originals = f"; the originals are {_OUTCOMES[original.outcome]} on the new code" if original else ""
+        yield "Edited tests", f"{count(len(receipt.test_edits), 'file')}{originals}"
+    if receipt.before and receipt.after and None not in (receipt.before.coverage, receipt.after.coverage):
+        yield "Coverage", f"{receipt.before.coverage:.1f}% before, {receipt.after.coverage:.1f}% after"
+    verdict = _VERDICTS[receipt.review.verdict].format(line(str(receipt.checker))) if receipt.review else "none"
+    yield "Review", verdict
+
+
+def _counts(gate: GateSummary) -> str:
+    counts = gate.counts.model_dump() if gate.counts else {}
+    told = ", ".join(f"{counts[name]} {name}" for name in ("failed", "passed", "skipped") if counts.get(name))
+    return f" ({told})" if told else ""
+
+
+def _failure(failure: Failure) -> str:
+    name, message = code(failure.title or failure.signature), failure.message.strip().partition("\n")[0]
+    return f"{name}: {code(message)}" if message else name
+
+
+def _listed(title: str, names: Iterable[str]) -> str:
+    return titled(title, bullets([code(name) for name in names]))

@@ -1,0 +1,177 @@
+"""The status comment, the check runs and the pull request, each rendered from a run and its source."""
+
+import re
+
+from singular_bot.github.resources import Annotation, Button, CheckReport
+from singular_bot.reports import evidence, words
+from singular_bot.reports.markdown import LOG_BYTES, clip, code, folded, line, log, page, quote, titled
+from singular_bot.sources import Source
+from singular_engine.model.agent import Verdict
+from singular_engine.model.events import Made, Pushed, Started
+from singular_engine.model.orders import Purpose
+from singular_engine.model.receipt import Receipt
+from singular_engine.model.recipe import CompletionPolicy
+from singular_engine.model.run import APPROVABLE, Reason, Status
+from singular_engine.store.runs import Run
+from singular_engine.text import visible
+
+RETRY = Button(identifier="retry", label="Retry", description="Go on, with a fresh allowance")
+APPROVE = Button(identifier="approve", label="Approve", description="Accept this change as it is")
+MAX_ANNOTATIONS = 50
+LONG_WAITS = (Reason.DAILY_CAP, Reason.PROVIDER_LIMIT)
+
+_PLACE = re.compile(r"`?(?P<path>[^\s:`][^:`\n]*):(?P<line>[1-9]\d{0,6})(?:[-:]\d+)?`?:\s*(?P<text>\S.*)", re.DOTALL)
+
+
+def status_comment(run: Run, source: Source, live: bool = True) -> str:
+    """Where a check shows the progress, the comment need not be `live`, which saves writes."""
+    if run.status.active and not (live or source.withdrawn or run.reason in LONG_WAITS):
+        return page([f"**{words.WORKING}**", source.note, _footer(run)])
+    summary, details = _account(run, source)
+    return page([f"**{_headline(run, source)}.**", *summary, *details, _footer(run)])
+
+
+def progress_check(run: Run, source: Source) -> CheckReport:
+    """On the commit that the work started from. It is someone else's, so the check never fails."""
+    summary, details = _account(run, source)
+    report = CheckReport(title=_headline(run, source), summary=page([*summary, _footer(run)]), text=page(details))
+    if run.status.active:
+        return report
+    buttons = (APPROVE, RETRY) if run.reason in APPROVABLE else (RETRY,) if _retry_helps(run) else ()
+    failures = [each for gated in run.history.stint.gates(Purpose.BEFORE)[:1] for each in gated.reading.failures]
+    annotations = [
+        _annotation(each.path, each.line, "warning", each.title or each.signature, each.message or words.FAILS_HERE)
+        for each in failures
+        if each.path
+    ]
+    return report.model_copy(
+        update={"conclusion": "neutral", "buttons": buttons, "annotations": tuple(annotations[:MAX_ANNOTATIONS])}
+    )
+
+
+def receipt_check(run: Run, receipt: Receipt) -> CheckReport:
+    """On the commit that was verified."""
+    placed = filter(None, map(_PLACE.fullmatch, receipt.review.findings if receipt.review else ()))
+    annotations = [
+        _annotation(each["path"], int(each["line"]), "notice", words.FINDING, each["text"]) for each in placed
+    ]
+    return CheckReport(
+        title=words.verified(len(receipt.warnings)),
+        summary=page([evidence.warnings(receipt), evidence.glance(run), evidence.not_verified(receipt), _footer(run)]),
+        text=page([evidence.review(receipt), *evidence.full_receipt(run, receipt), evidence.configuration_notes(run)]),
+        conclusion="success",
+        annotations=tuple(annotations[:MAX_ANNOTATIONS]),
+    )
+
+
+def pull_body(run: Run, source: Source, receipt: Receipt) -> str:
+    published = {each.commit for each in run.history.all(Pushed) if not each.error}
+    summaries = {each.commit: each.summary for each in run.history.all(Made) if each.commit in published}
+    first, *later = [quote(each) for each in summaries.values()] or [""]
+    return page(
+        [
+            evidence.warnings(receipt),
+            _why(run, source, receipt),
+            titled(words.WHAT_CHANGED, first),
+            titled(words.FOLLOW_UPS, "\n\n".join(filter(None, later[-3:]))),
+            titled(words.WHAT_PROVED, evidence.glance(run)),
+            evidence.not_verified(receipt),
+            evidence.review(receipt),
+            *evidence.full_receipt(run, receipt),
+            words.TO_STEER,
+        ]
+    )
+
+
+def _why(run: Run, source: Source, receipt: Receipt) -> str:
+    if source.branch is not None:
+        return words.for_branch(source.number, source.branch, source.head, source.failed_jobs)
+    review = receipt.review
+    confirmed = review is not None and review.verdict is Verdict.APPROVE and review.goal_addressed is True
+    return words.for_issue(source.number or 0, confirmed)
+
+
+def _headline(run: Run, source: Source) -> str:
+    if source.withdrawn:
+        return words.WITHDRAWN
+    if run.status.active:
+        return _phase(run)
+    if run.status is not Status.SUCCEEDED:
+        return words.STOPS[run.reason or run.status]
+    if run.finalization_error:
+        return words.UNPUBLISHED
+    warnings = len(run.receipt.warnings) if run.receipt else 0
+    if _policy(run) is CompletionPolicy.PR and source.pull_number:
+        return f"{words.verified(warnings)}: {words.in_pull(source.pull_number)}"
+    return f"{words.verified(warnings)}: {words.KEPT if _policy(run) is CompletionPolicy.COMMIT_ONLY else words.PUSHED}"
+
+
+def _phase(run: Run) -> str:
+    """Few and coarse, since each change of phase is a write."""
+    if run.reason in words.WAITS:
+        return words.WAITS[run.reason]
+    turns, stint = run.history.turns, run.history.stint
+    if not stint.gates(Purpose.BEFORE) or (run.status is not Status.RUNNING and not run.history.candidate):
+        return words.PREPARING
+    return words.phase(run.status, turns + 1 if run.status is Status.RUNNING else turns)
+
+
+def _account(run: Run, source: Source) -> tuple[list[str], list[str]]:
+    """What a reader needs at once, and the details."""
+    if source.withdrawn:
+        return [line(source.withdrawn), words.AFTER_WITHDRAWAL], []
+    if run.status.active:
+        return [line(run.message, 2000) if run.reason in LONG_WAITS else "", source.note], []
+    receipt = run.receipt
+    if run.status is Status.SUCCEEDED and receipt:
+        cause = run.finalization_error
+        outcome = [log(cause), words.AFTER_REFUSAL] if cause else [_where(run, receipt)]
+        summary = [evidence.warnings(receipt), *outcome, evidence.glance(run), evidence.not_verified(receipt)]
+        return [*summary, source.note], [evidence.configuration_notes(run)]
+
+    shared_budget = source.earlier_runs and run.reason in (Reason.TURN_BUDGET, Reason.COST_BUDGET)
+    message = words.SHARED_BUDGET_USED if shared_budget else line(run.message, 4000)
+    cost = evidence.glance(run) or (words.NO_MODEL if run.status is Status.SKIPPED else "")
+    details = evidence.setback(run, run.stop.setback) if run.stop and run.stop.setback else []
+    if run.reason is Reason.TESTS_CHANGED and (diff := run.history.need(Made).tests_diff):
+        details.append(folded(words.TEST_EDITS, log(diff, "diff")))
+    return [message, _next_step(run, source), cost, source.note], [*details, evidence.configuration_notes(run)]
+
+
+def _where(run: Run, receipt: Receipt) -> str:
+    if run.spec is None or _policy(run) is CompletionPolicy.PR:
+        return ""
+    return words.on_branch(receipt.head_sha, run.spec.destination.branch, run.spec.destination.on_host)
+
+
+def _next_step(run: Run, source: Source) -> str:
+    if not _retry_helps(run):
+        return ""
+    if source.number is None and source.pull_number is None:
+        return words.PRESS_A_BUTTON
+    if run.reason is Reason.INVALID_CONFIGURATION:
+        return words.NEXT_MEND
+    return words.NEXT_APPROVE if run.reason in APPROVABLE else words.NEXT_RETRY
+
+
+def _retry_helps(run: Run) -> bool:
+    return run.reason is not Reason.FORK and (run.status is not Status.SUCCEEDED or run.finalization_error is not None)
+
+
+def _policy(run: Run) -> CompletionPolicy | None:
+    return run.spec.policy.recipe.completion_policy if run.spec else None
+
+
+def _footer(run: Run) -> str:
+    return f"<sub>{code(run.kind)} · run `{run.id}` · started by {line(run.history.need(Started).by)}</sub>"
+
+
+def _annotation(path: str, at: int | None, level: str, title: str, message: str) -> Annotation:
+    return Annotation(
+        path=clip(visible(path), 1000).removeprefix("./"),
+        start_line=max(at or 1, 1),
+        end_line=max(at or 1, 1),
+        annotation_level=level,
+        title=clip(visible(title), 255),
+        message=clip(visible(message), LOG_BYTES // 4).strip() or words.FAILS_HERE,
+    )

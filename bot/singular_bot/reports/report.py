@@ -1,0 +1,149 @@
+"""From a run as it now stands to the writes that make GitHub agree. To do it twice changes nothing."""
+
+from sqlmodel import Session
+
+from singular_bot import sources
+from singular_bot.reports import outbox, pages, words
+from singular_bot.reports.outbox import OutboxRow, Priority
+from singular_bot.reports.writes import ClosePull, PutCheck, PutComment, PutPull
+from singular_bot.sources import Source
+from singular_engine import control
+from singular_engine.model.events import Aborted, Approved, FollowedUp, Made, Pushed, Retried, Started, Stopped
+from singular_engine.model.recipe import CompletionPolicy
+from singular_engine.model.run import Reason, Status
+from singular_engine.store import runs
+from singular_engine.store.runs import Run
+from singular_engine.text import inert_line
+
+CHECK = "Singular"
+FOLLOW_UP_CHECK = "Singular / follow-up"  # on a commit that already has its receipt
+TITLE_CHARACTERS = 200
+
+
+def report(session: Session, run: Run) -> None:
+    source = sources.of_run(session, run.id)
+    if source is None:
+        control.deliver(session, run.id, error=words.REPLACED)
+        return
+    if run.status.active and not aborting(run):
+        source.withdrawn = None
+    if run.reason is Reason.NOT_REPRODUCIBLE and source.pull_open and source.series != run.id:
+        withdraw(session, source, run, words.mended(source.head), close_fix=True)
+    _publish(session, run, source)
+    if not _about_to_stop(run):
+        _comment(session, run, source)
+        _check(session, run, source)
+
+
+def withdraw(
+    session: Session, source: Source, run: Run, why: str, *, close_fix: bool = False, reason: Reason | None = None
+) -> bool:
+    """Stops work that is no longer wanted, with one explanation. Returns whether there was any."""
+    closing = close_fix and source.pull_open and source.pull_number
+    if not (closing or unfinished(run)):
+        return False
+    if not (run.status.finished or aborting(run)):
+        control.abort(session, run.id, "Singular", why, reason)
+    if closing:
+        key = f"close:{run.id}:{len(run.history.events)}"
+        outbox.put_once(session, run.repo, key, ClosePull(number=closing), Priority.OUTCOME)
+        source.pull_open = False
+    source.withdrawn = source.withdrawn or why
+    refresh(session, run.id)
+    return True
+
+
+def refresh(session: Session, run_id: str) -> None:
+    """Has a run reported on again, after a change to its source."""
+    runs.row(session, run_id).changed = True
+
+
+def unfinished(run: Run) -> bool:
+    return not run.status.finished or run.finalization_error is not None
+
+
+def aborting(run: Run) -> bool:
+    return run.history.since(lambda event: isinstance(event, Stopped)).last(Aborted) is not None
+
+
+def _about_to_stop(run: Run) -> bool:
+    """The outcome is moments away, and a word of progress would be a wasted write."""
+    if not run.status.active:
+        return False
+    proved = run.history.stint.all(Pushed) or (run.history.turn.last(Made) and run.receipt and run.receipt.verified)
+    return aborting(run) or bool(proved)
+
+
+def _publish(session: Session, run: Run, source: Source) -> None:
+    """First the pull request, then the receipt's check, and only then is the run told that it has succeeded."""
+    pushed, receipt = run.pushed, run.receipt
+    if pushed is None or receipt is None or run.spec is None or run.spec.destination.on_host:
+        return
+    ours = {each.commit for each in run.history.all(Pushed)}
+    source.own_tip = pushed.commit if all(each.head in ours for each in run.history.all(FollowedUp)) else None
+
+    pull: OutboxRow | None = None
+    if run.spec.policy.recipe.completion_policy is CompletionPolicy.PR:
+        key = f"pull:{run.id}:{pushed.seq}"
+        if run.awaits_delivery:
+            write = PutPull(
+                branch=run.spec.destination.branch,
+                base=source.target,
+                title=inert_line(run.title, TITLE_CHARACTERS) or run.kind,
+                body=pages.pull_body(run, source, receipt),
+                source_number=source.number,
+                source_head=source.head if source.is_pull else None,
+            )
+            outbox.put_once(session, run.repo, key, write, Priority.OUTCOME, run.id)
+        pull = outbox.find(session, key)
+        if pull is None or not pull.settled:
+            return
+        if pull.error:
+            control.deliver(session, run.id, error=pull.error)
+            return
+        if source.pull_number != pull.remote_id:
+            source.pull_number, source.pull_open = pull.remote_id, True
+
+    if run.awaits_delivery:
+        check = PutCheck(name=CHECK, sha=pushed.commit, report=pages.receipt_check(run, receipt))
+        key = f"{source.id}:{run.id}:{pushed.commit[:12]}"
+        row = outbox.put_once(session, run.repo, key, check, Priority.OUTCOME, run.id)
+        if row.settled:
+            source.note = words.check_refused(row.error) if row.error else source.note
+            control.deliver(session, run.id, pr_url=pull.url if pull else None)
+
+
+def _comment(session: Session, run: Run, source: Source) -> None:
+    progress = run.status.active and run.reason not in pages.LONG_WAITS
+    priority = Priority.PROGRESS if progress else Priority.OUTCOME
+    if source.number:
+        body = pages.status_comment(run, source, live=not source.is_pull)
+        outbox.put(session, run.repo, f"status:{source.series}", PutComment(number=source.number, body=body), priority)
+    if source.pull_number:  # our own pull request needs a comment only once its work has stalled or been withdrawn
+        key = f"status:{source.series}:{source.pull_number}"
+        stalled = not run.status.active and (run.status is not Status.SUCCEEDED or run.finalization_error)
+        news = (stalled and source.pull_open) or (source.withdrawn and not source.dismissed)
+        if news or outbox.find(session, key):
+            body = pages.status_comment(run, source, live=False)
+            outbox.put(session, run.repo, key, PutComment(number=source.pull_number, body=body), priority)
+
+
+def _check(session: Session, run: Run, source: Source) -> None:
+    """GitHub does not reopen a concluded check, so each request to go on opens another."""
+    follow_up = run.history.last(FollowedUp)
+    opened = run.history.since(lambda event: isinstance(event, Started | Retried | FollowedUp | Approved)).events[0]
+    key = f"{source.id}:{run.id}:{opened.seq}" if follow_up or source.branch else None
+    if source.check_key and source.check_key != key and (left := _open_check(session, source.check_key)):
+        ended = left.report.model_copy(update={"title": words.CHECK_REPLACED, "conclusion": "neutral"})
+        outbox.put(session, run.repo, source.check_key, left.model_copy(update={"report": ended}), Priority.OUTCOME)
+    source.check_key = key
+    if key and (outbox.find(session, key) is None or _open_check(session, key)):
+        name, sha = (FOLLOW_UP_CHECK, follow_up.head) if follow_up else (CHECK, source.head)
+        check = PutCheck(name=name, sha=sha, report=pages.progress_check(run, source))
+        outbox.put(session, run.repo, key, check, Priority.PROGRESS if run.status.active else Priority.OUTCOME)
+
+
+def _open_check(session: Session, key: str) -> PutCheck | None:
+    row = outbox.find(session, key)
+    check = row.wish if row else None
+    return check if isinstance(check, PutCheck) and check.report.conclusion is None else None

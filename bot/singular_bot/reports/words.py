@@ -1,0 +1,242 @@
+"""The App's own sentences. Each says what happened and what to do next.
+
+Replies are finished Markdown. The reasons for ending a run go into the ledger too, so they are plain text.
+"""
+
+from collections.abc import Iterable, Sequence
+
+from singular_bot.reports.markdown import code, line
+from singular_engine.model.run import Reason, Status
+
+# Replies
+
+COMMANDS = """\
+| Command | What it does |
+|---|---|
+| `/singular run KIND [goal]` | Starts a loop here, as the label `loop:KIND` does. |
+| `/singular retry [guidance]` | Goes on from the kept work, with a fresh allowance. |
+| `/singular approve` | Accepts the change that a run is waiting with. |
+| `/singular abort` | Stops the run and keeps its work. |
+| `/singular status` | Says where the run stands. |
+| `/singular help` | Shows this list. |"""
+
+NO_RUN = "There is no run here yet. Start one with a `loop:` label or `/singular run KIND`."
+OWN_PULL = "This pull request already belongs to a run. To take it further, comment `/singular retry` with guidance."
+OLD_BUTTON = "That button belongs to an earlier state of the run, so nothing was approved. See `/singular status`."
+EMPTY_REPOSITORY = "The default branch has no commit to start from. Push one and ask again."
+REVIEW_NOT_FOLLOWED = (
+    "The run has stopped, so it did not take up this review. Comment `/singular retry` with what should change."
+)
+
+
+def help_text(kinds: Iterable[str]) -> str:
+    return f"{COMMANDS}\n\n{_loops(kinds)} Commands need write access, and go at the start of a line."
+
+
+def unknown_command(verb: str) -> str:
+    return f"There is no command {code(verb)}, so nothing was done.\n\n{COMMANDS}"
+
+
+def unknown_kind(kind: str, kinds: Iterable[str]) -> str:
+    return f"There is no loop called {code(kind)}, so nothing was started. {_loops(kinds)}"
+
+
+def missing_kind(kinds: Iterable[str]) -> str:
+    return f"Name a loop, as in `/singular run fix`. {_loops(kinds)}"
+
+
+def label_refused(login: str, label: str) -> str:
+    return (
+        f"Nothing was started: {code(label)} was added by {code(login)}, who has no write access. "
+        "A maintainer can remove the label and add it again."
+    )
+
+
+def command_refused(login: str) -> str:
+    return f"Nothing was done: commands need write access to this repository, which {code(login)} does not have."
+
+
+def closed_source(number: int) -> str:
+    return f"#{number} is closed, so nothing was started. Reopen it and ask again."
+
+
+def busy(run_id: str) -> str:
+    return f"Run `{run_id}` is still working here. Wait for it, or stop it with `/singular abort`."
+
+
+def pull_is_shared(number: int) -> str:
+    return (
+        f"Nothing was started, since a new run would overwrite a person's commits in #{number}. "
+        "Comment `/singular retry` with guidance to build on them, or close that pull request first."
+    )
+
+
+def refused(message: str) -> str:
+    return line(message, 2000)
+
+
+def _loops(kinds: Iterable[str]) -> str:
+    return f"The loops are {', '.join(map(code, kinds))}."
+
+
+# Why a run began, ended or was not published
+
+A_FAILING_CHECK = "a failing check"
+FORK = (
+    "This pull request comes from a fork, and Singular neither runs nor pushes to a fork's code. "
+    "To have it worked on, push the branch to this repository and open the pull request from there."
+)
+ISSUE_GONE = "The issue was deleted or transferred."
+LOST_ACCESS = "The App lost its access to the repository. Once that is restored, retry the run."
+REPLACED = "A newer run has taken this one's place."
+SOURCE_MOVED = "The pull request that this change was made for has moved on or been closed."
+
+
+def closed(is_pull: bool, merged: bool) -> str:
+    return f"The {'pull request' if is_pull else 'issue'} was {'merged' if merged else 'closed'}."
+
+
+def fix_closed(number: int, merged: bool) -> str:
+    return f"The change's pull request, number {number}, was {'merged' if merged else 'closed'}."
+
+
+def unlabelled(kind: str) -> str:
+    return f"The label `loop:{kind}` was removed."
+
+
+def mended(sha: str) -> str:
+    return f"The failure is gone at {sha[:7]}, so no fix is needed."
+
+
+def pull_was_closed(number: int) -> str:
+    return f"The pull request for this branch, number {number}, is closed. A retry starts a new run."
+
+
+def pull_refused(cause: str) -> str:
+    return f"The branch was pushed, but GitHub refused the pull request: {cause}"
+
+
+# Notes under a status
+
+
+def moved(sha: str) -> str:
+    return f"The branch moved to `{sha[:7]}`, so this run started from there."
+
+
+def label_ignored(label: str) -> str:
+    return f"{code(label)} started nothing, since one run works here at a time."
+
+
+def check_refused(cause: str) -> str:
+    return f"GitHub refused the check run with the receipt: {line(cause)}"
+
+
+# Headlines
+
+STOPS: dict[Reason | Status, str] = {
+    Reason.READONLY_VIOLATION: "Needs you: the change touches read-only files",
+    Reason.TESTS_CHANGED: "Needs you: the change passes only with its own edits to the tests",
+    Reason.CHECKER_ESCALATED: "Needs you: the checker asks for a person's review",
+    Reason.NO_VERDICT: "Needs you: the checker gave no verdict",
+    Reason.NO_PROGRESS: "Needs you: the run is making no progress",
+    Reason.SECRET_FOUND: "Needs you: the change may hold a secret",
+    Reason.INFRASTRUCTURE: "Needs you: the environment is at fault",
+    Reason.NOT_DELIVERABLE: "Needs you: a change could not be delivered",
+    Reason.NOT_REPRODUCIBLE: "Skipped: the failure does not reproduce",
+    Reason.FLAKY: "Skipped: the failure is flaky",
+    Reason.INHERITED: "Skipped: the failure comes from the base branch",
+    Reason.FORK: "Skipped: the branch is in a fork",
+    Reason.SUPERSEDED: "Withdrawn: the branch has moved on",
+    Reason.TURN_BUDGET: "Over to you: no turns are left",
+    Reason.COST_BUDGET: "Over to you: the budget is spent",
+    Reason.TIME_BUDGET: "Over to you: the time is up",
+    Reason.INVALID_CONFIGURATION: "Stopped: the configuration needs mending",
+    Status.AWAITING_HUMAN: "Needs you",
+    Status.SKIPPED: "Skipped",
+    Status.FAILED: "Failed",
+    Status.ABORTED: "Aborted",
+}
+WAITS = {
+    Reason.CAPACITY: "Waiting for a free slot",
+    Reason.PROVIDER_LIMIT: "Waiting for the model's provider",
+    Reason.DAILY_CAP: "Paused: today's spending cap is reached",
+    Reason.BACKOFF: "Waiting to try again",
+}
+WORKING = "Working on it. The Singular check shows the progress."
+PREPARING = "Working: running the gate on the untouched code"
+WITHDRAWN = "Withdrawn"
+UNPUBLISHED = "Needs you: the change is verified, but was not published"
+PUSHED = "the change is pushed"
+KEPT = "the change is kept on the host"
+CHECK_REPLACED = "A later check has taken this one's place"
+
+
+def phase(status: Status, turn: int) -> str:
+    doing = {Status.RUNNING: "the maker is editing", Status.CHECKING: "the checker is reviewing"}
+    return f"Working, turn {turn}: {doing.get(status, 'the gate is running')}"
+
+
+def verified(warnings: int) -> str:
+    return f"Verified, with {count(warnings, 'warning')}" if warnings else "Verified"
+
+
+def in_pull(number: int) -> str:
+    return f"the change is in #{number}"
+
+
+# Under a headline
+
+NEXT_RETRY = "**Next:** comment `/singular retry`, with guidance if you have any."
+NEXT_APPROVE = "**Next:** comment `/singular approve`, or `/singular retry` with guidance."
+NEXT_MEND = "**Next:** mend it on the default branch, then comment `/singular retry`."
+PRESS_A_BUTTON = "**Next:** use the buttons on this check."
+AFTER_REFUSAL = (
+    "**Next:** mend that and comment `/singular retry`. The work is kept, so only the publishing is repeated."
+)
+AFTER_WITHDRAWAL = "If the work is wanted after all, comment `/singular retry`."
+NO_MODEL = "No model was called, so this cost nothing."
+SHARED_BUDGET_USED = (
+    "This run and the earlier ones for this branch have used up the one budget that they share. "
+    "Further pushes start nothing, and a retry grants a fresh allowance."
+)
+TEST_EDITS = "The edits to the tests"
+FAILS_HERE = "This fails on the untouched code."
+FINDING = "The checker's finding"
+
+
+def on_branch(sha: str, branch: str, on_host: bool) -> str:
+    where = ", in the host's mirror of this repository. Nothing was pushed" if on_host else ""
+    return f"Commit `{sha[:7]}` is on {code(branch)}{where}."
+
+
+# A pull request
+
+WHAT_CHANGED = "What changed, in the maker's words"
+FOLLOW_UPS = "Follow-ups"
+WHAT_PROVED = "What proved it"
+TO_STEER = "<sub>To take this further, request changes in a review or comment `/singular retry` with guidance.</sub>"
+
+
+def for_issue(number: int, confirmed: bool) -> str:
+    if confirmed:
+        return f"Closes #{number}. The checker confirmed that this addresses it."
+    return f"For #{number}, which stays open: no checker confirmed that this addresses all of it."
+
+
+def for_branch(number: int | None, branch: str, sha: str, jobs: Sequence[str]) -> str:
+    place = f"#{number} ({code(branch)})" if number else code(branch)
+    more = f" and {len(jobs) - 3} more" if len(jobs) > 3 else ""
+    failed = f", where {', '.join(map(code, jobs[:3]))}{more} failed" if jobs else ""
+    return f"For {place} at `{sha[:7]}`{failed}."
+
+
+def label_description(kind: str) -> str:
+    return f"Have Singular run its {kind} loop on this"
+
+
+def repair_title(branch: str) -> str:
+    return f"Repair the failing checks on {branch}"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

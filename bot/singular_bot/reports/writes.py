@@ -1,0 +1,151 @@
+"""The things that the App wants to be so on GitHub, and how each is made so without ever being made twice."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from singular_bot.github.app import GitHubApp
+from singular_bot.github.errors import NotFound, NotInstalled, Rejected, unless_missing
+from singular_bot.github.repository import Repository
+from singular_bot.github.resources import CheckReport, Pull
+from singular_bot.reports import words
+from singular_engine.errors import RefusedError
+from singular_engine.model.base import Frozen
+
+LABEL_COLOUR = "5319e7"
+
+
+@dataclass(frozen=True)
+class Dispatch:
+    """What a write is sent with."""
+
+    app: GitHubApp
+    repository: Repository
+    key: str
+    remote_id: int | None  # of what an earlier try made
+    unclear: bool  # an earlier try may have gone through unheard
+
+
+@dataclass(frozen=True)
+class Sent:
+    remote_id: int | None = None
+    url: str | None = None
+
+
+class PutComment(Frozen):
+    kind: Literal["comment"] = "comment"
+    number: int
+    body: str
+
+    def send(self, dispatch: Dispatch) -> Sent:
+        marker = f"<!-- singular:{dispatch.key} -->"
+        body = f"{self.body}\n\n{marker}"
+        known = dispatch.remote_id
+        if dispatch.unclear:  # anyone can copy a marker, so the author counts too
+            ours = (each for each in dispatch.repository.comments(self.number) if each.user.login == dispatch.app.login)
+            found = next((each for each in ours if each.body.rstrip().endswith(marker)), None)
+            if found and found.body == body:
+                return Sent(found.id)
+            known = found.id if found else None
+        if known:
+            with unless_missing():  # someone has deleted it
+                return Sent(dispatch.repository.update_comment(known, body).id)
+        return Sent(dispatch.repository.create_comment(self.number, body).id)
+
+
+class React(Frozen):
+    kind: Literal["reaction"] = "reaction"
+    comment_id: int
+    content: Literal["eyes", "confused"]
+
+    def send(self, dispatch: Dispatch) -> Sent:
+        dispatch.repository.react(self.comment_id, self.content)
+        return Sent()
+
+
+class PutCheck(Frozen):
+    kind: Literal["check"] = "check"
+    name: str
+    sha: str
+    report: CheckReport
+
+    def send(self, dispatch: Dispatch) -> Sent:
+        known = dispatch.remote_id
+        if dispatch.unclear:
+            for check in dispatch.repository.check_runs(self.sha, self.name):
+                if check.external_id == dispatch.key and check.app.id == dispatch.app.id:
+                    if check.finished:  # to conclude it again would add its annotations again
+                        return Sent(check.id)
+                    known = check.id
+        if known:
+            return Sent(dispatch.repository.update_check(known, self.report).id)
+        return Sent(dispatch.repository.create_check(self.name, self.sha, dispatch.key, self.report).id)
+
+
+class PutPull(Frozen):
+    """Opens the branch's pull request, or adopts the one that it has."""
+
+    kind: Literal["pull"] = "pull"
+    branch: str
+    base: str
+    title: str
+    body: str
+    source_number: int | None
+    source_head: str | None  # where the source must still be, if it is a pull request
+
+    def send(self, dispatch: Dispatch) -> Sent:
+        repository = dispatch.repository
+        pull = self._existing(repository) or self._create(repository)
+        if not pull.is_open:
+            raise RefusedError(words.pull_was_closed(pull.number))
+        if pull.body != self.body and pull.user.login == dispatch.app.login:
+            repository.update_pull(pull.number, body=self.body)
+        return Sent(pull.number, pull.html_url)
+
+    def _existing(self, repository: Repository) -> Pull | None:
+        pulls = list(repository.pulls(self.branch, "all"))
+        return next((pull for pull in pulls if pull.is_open), next(iter(pulls), None))
+
+    def _create(self, repository: Repository) -> Pull:
+        if not self._still_wanted(repository):
+            raise RefusedError(words.SOURCE_MOVED)
+        try:
+            return repository.create_pull(self.branch, self.base, self.title, self.body)
+        except NotInstalled:
+            raise
+        except (Rejected, NotFound) as error:
+            if opened_meanwhile := self._existing(repository):
+                return opened_meanwhile
+            raise RefusedError(words.pull_refused(str(error))) from None
+
+    def _still_wanted(self, repository: Repository) -> bool:
+        """The event that says otherwise may be on its way, or lost."""
+        if self.source_number is None:
+            return True
+        if self.source_head is None:
+            return repository.issue(self.source_number).is_open
+        source = repository.pull(self.source_number)
+        return source.is_open and source.head.sha == self.source_head
+
+
+class ClosePull(Frozen):
+    kind: Literal["close"] = "close"
+    number: int
+
+    def send(self, dispatch: Dispatch) -> Sent:
+        if dispatch.repository.pull(self.number).is_open:
+            dispatch.repository.update_pull(self.number, state="closed")
+        return Sent()
+
+
+class PutLabel(Frozen):
+    kind: Literal["label"] = "label"
+    loop: str
+
+    def send(self, dispatch: Dispatch) -> Sent:
+        dispatch.repository.create_label(f"loop:{self.loop}", LABEL_COLOUR, words.label_description(self.loop))
+        return Sent()
+
+
+Write = Annotated[PutComment | React | PutCheck | PutPull | ClosePull | PutLabel, Field(discriminator="kind")]

@@ -1,0 +1,155 @@
+"""A failing check starts one run for its commit, or continues the run that made it. A passing one withdraws a fix."""
+
+import time
+
+from sqlmodel import Session
+
+from singular_bot import sources
+from singular_bot.github.resources import Pull
+from singular_bot.intake.delivery import Effect, Later
+from singular_bot.reports import words
+from singular_bot.reports.report import unfinished, withdraw
+from singular_bot.triggers.labels import PREFIX, refusal_key
+from singular_bot.triggers.occasion import Occasion, Work, current, ignored
+from singular_bot.triggers.results import failure_at, results_at
+from singular_bot.triggers.starting import AUTOREPAIR, Ask, handed_over, start
+from singular_engine import control
+from singular_engine.errors import ConfigurationError
+from singular_engine.model.config import Config
+from singular_engine.model.run import Reason, Status
+from singular_engine.recipes.config import load_config
+from singular_engine.store import runs
+
+LONGEST_POLL = 60
+
+
+class Checks:
+    """While a commit is waited on, one delivery does the polling, however many of its jobs have failed."""
+
+    def __init__(self, wait_seconds: float) -> None:
+        self._wait_seconds = wait_seconds
+        self._waiting: dict[tuple[int, str], str] = {}  # the delivery is stored, so this need not be
+
+    def on_finished(self, occasion: Occasion, sha: str, failed: bool) -> Effect:
+        commit, guid = (occasion.repository.id, sha), occasion.delivery.guid
+        if not (failed or commit in self._waiting):
+            return _on_passed(occasion, sha)
+        waiter = self._waiting.get(commit, guid)
+        try:
+            effect = _on_failed(occasion, sha, occasion.delivery.received_at + self._wait_seconds)
+        except Later:
+            if waiter != guid:
+                return ignored("another delivery waits for this commit")
+            self._waiting[commit] = guid
+            raise
+        self._waiting.pop(commit, None)
+        return effect
+
+
+def _on_failed(occasion: Occasion, sha: str, deadline: float) -> Effect:
+    with occasion.database.read() as session:
+        if sources.failed_at(session, occasion.repository.id, sha):
+            return ignored("this commit has had its run")
+    trusted = occasion.trusted
+    if trusted is None:
+        return ignored("the repository is empty")
+    pulls: list[Pull | None] = [None] if sha == trusted.commit else [*occasion.repository.pulls_at(sha)]
+    for pull in pulls:
+        work = occasion.work(pull.number if pull else None)
+        ours = work is not None and pull is not None and (work.source.number != pull.number or work.made(sha))
+        if not (ours or _wanted(occasion, pull, work)):
+            continue
+        if work and work.run.status.active and (ours or pull is None or work.source.head == sha):
+            raise _later(occasion)
+        if not (_follows(work) if ours else _starts(occasion, sha, work)):
+            return ignored("the work is not ours to go on with")
+        results = results_at(occasion, sha)
+        if not results.failed:
+            return ignored("nothing fails now")
+        if not results.finished and time.time() < deadline:
+            raise Later(min(deadline - time.time(), LONGEST_POLL))
+        return _follow_up(occasion, sha, work) if work and ours else _start(occasion, pull, work)
+    return ignored("the commit is stale, or not one to repair")
+
+
+def _wanted(occasion: Occasion, pull: Pull | None, work: Work | None) -> bool:
+    try:
+        config = load_config(occasion.trusted.files)[0] if occasion.trusted else Config()
+    except ConfigurationError:  # the run is declined with this error, where someone will read it
+        config = Config()
+    if config.autorepair == "off":
+        return False
+    if pull is None:
+        return True
+    if pull.has_label(PREFIX + AUTOREPAIR) and (work or not occasion.has_sent(refusal_key(pull.number, AUTOREPAIR))):
+        return True
+    return config.autorepair == "all" and not (pull.draft or pull.from_fork)
+
+
+def _follows(work: Work | None) -> bool:
+    return work is not None and work.run.status is Status.SUCCEEDED and not unfinished(work.run)
+
+
+def _starts(occasion: Occasion, sha: str, work: Work | None) -> bool:
+    if work is None or _recovered(work):
+        return True
+    source, run = work.source, work.run
+    if handed_over(work) or run.reason is Reason.FORK:
+        return False
+    if run.kind != AUTOREPAIR:
+        return not (unfinished(run) or occasion.open_fix(source))
+    if source.head == sha:  # the gate may show the failure now that it is told of the failed steps
+        return run.reason is Reason.NOT_REPRODUCIBLE
+    # The default branch moves all day, and a fix from an older commit still merges.
+    return source.is_pull or not ((unfinished(run) and run.history.turns) or occasion.open_fix(source))
+
+
+def _recovered(work: Work) -> bool:
+    """The default branch has been green since, so its next failure is a new matter with a new budget."""
+    return work.source.number is None and work.source.mended
+
+
+def _start(occasion: Occasion, pull: Pull | None, work: Work | None) -> Effect:
+    continues = work is not None and work.run.kind == AUTOREPAIR and not _recovered(work)
+    number, title = (pull.number, pull.title) if pull else (None, "")
+    request = work.source.request if work and continues else ""
+    ask = Ask(AUTOREPAIR, words.A_FAILING_CHECK, number, title, request, pull, automatic=True, continues=continues)
+    return start(occasion, ask, work)
+
+
+def _follow_up(occasion: Occasion, sha: str, work: Work) -> Effect:
+    ci = failure_at(occasion, sha)
+
+    def effect(session: Session) -> str:
+        now = current(session, work)
+        if ci is None or not _follows(now):
+            return "ignored: the run or the checks have moved on"
+        control.follow_up(session, now.run.id, words.A_FAILING_CHECK, sha, "", ci)
+        now.source.failed_sha = sha
+        return f"continued run {now.run.id}"
+
+    return effect
+
+
+def _on_passed(occasion: Occasion, sha: str) -> Effect:
+    repository = occasion.repository
+    with occasion.database.read() as session:
+        broken = [Work(source, runs.load(session, source.run_id)) for source in sources.broken(session, repository.id)]
+    work = next((each for each in broken if repository.head(each.source.target) == sha), None)
+    if work is None or not results_at(occasion, sha).clears(work.source.failed_jobs):
+        return ignored("no failure is mended by this")
+    fix = occasion.open_fix(work.source)
+
+    def effect(session: Session) -> str:
+        now = current(session, work)
+        now.source.mended = True
+        why = words.mended(sha)
+        withdrawn = withdraw(session, now.source, now.run, why, close_fix=fix is not None, reason=Reason.SUPERSEDED)
+        return "withdrawn" if withdrawn else "noted: mended"
+
+    return effect
+
+
+def _later(occasion: Occasion) -> Later:
+    """The longer a run has kept a delivery waiting, the less often it is asked about."""
+    return Later(min(max((time.time() - occasion.delivery.received_at) / 4, 1), LONGEST_POLL))

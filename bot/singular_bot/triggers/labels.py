@@ -1,0 +1,69 @@
+"""A `loop:KIND` label from someone with write access starts a run, and its removal stops it."""
+
+from sqlmodel import Session
+
+from singular_bot.github.resources import Conversation, Label, Pull
+from singular_bot.intake.delivery import Effect
+from singular_bot.reports import words
+from singular_bot.reports.report import aborting, refresh, withdraw
+from singular_bot.triggers.occasion import Occasion, current, ignored
+from singular_bot.triggers.starting import AUTOREPAIR, Ask, start
+
+PREFIX = "loop:"
+
+
+def kind_of(label: Label | None) -> str | None:
+    name = label.name.lower() if label else ""
+    return name.removeprefix(PREFIX).strip() if name.startswith(PREFIX) else None
+
+
+def refusal_key(number: int, kind: str) -> str:
+    return f"label-refused:{number}:{kind}"
+
+
+def on_labelled(occasion: Occasion, labelled: Conversation, label: Label | None) -> Effect:
+    """The text is the event's own: what the labeller saw, whatever it has been edited to since."""
+    kind, number, repository = kind_of(label), labelled.number, occasion.repository
+    if kind is None or label is None or occasion.is_echo:
+        return ignored("not a loop label from someone else")
+    if not repository.can_write(occasion.sender):
+        if occasion.event.sender.is_bot and isinstance(labelled, Pull) and kind == AUTOREPAIR:
+            return ignored("a bot labelled its pull request, so a failing check will start the run")
+        refusal = words.label_refused(occasion.sender, label.name)
+        return occasion.reply(number, refusal, "refused: no write access", refusal_key(number, kind))
+
+    now = repository.pull(number) if isinstance(labelled, Pull) else repository.issue(number)
+    if not now.has_label(label.name):
+        return ignored("the label is gone")
+    if not now.is_open:
+        return occasion.reply(number, words.closed_source(number), "refused: closed")
+    work = occasion.work(number)
+    if work and work.source.number != number:
+        return occasion.reply(number, words.OWN_PULL, "refused: our own pull request")
+    if work and work.run.status.active and not aborting(work.run):
+
+        def note(session: Session) -> str:
+            if kind != work.run.kind:
+                current(session, work).source.note = words.label_ignored(label.name)
+                refresh(session, work.run.id)
+            return "ignored: a run is working here"
+
+        return note
+    pull = now if isinstance(now, Pull) else None
+    return start(occasion, Ask(kind, occasion.sender, number, labelled.title, labelled.body, pull), work)
+
+
+def on_unlabelled(occasion: Occasion, number: int, label: Label | None) -> Effect:
+    work = occasion.work(number)
+    if work is None or label is None or work.source.number != number or kind_of(label) != work.run.kind:
+        return ignored("no run belongs to this label")
+    if occasion.repository.issue(number).has_label(label.name):
+        return ignored("the label is back")
+
+    def effect(session: Session) -> str:
+        now = current(session, work)
+        return (
+            "withdrawn" if withdraw(session, now.source, now.run, words.unlabelled(now.run.kind)) else "ignored: done"
+        )
+
+    return effect

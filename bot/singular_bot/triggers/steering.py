@@ -1,0 +1,81 @@
+"""Retry, approve and abort, whether they were asked for in a comment or with a button."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from sqlmodel import Session
+
+from singular_bot.intake.delivery import Effect
+from singular_bot.reports import words
+from singular_bot.triggers.occasion import Occasion, Work, current
+from singular_bot.triggers.starting import BUDGETS, Ask, start
+from singular_engine import control
+from singular_engine.errors import ConfigurationError, RefusedError
+from singular_engine.model.run import Reason, RunSpec
+from singular_engine.recipes.policy import load_policy
+
+
+@dataclass(frozen=True)
+class Steering:
+    occasion: Occasion
+    work: Work
+    thread: int | None  # where a refusal is explained
+
+    def approve(self) -> Effect:
+        return self._apply("approved", lambda session, now: control.approve(session, now.run.id, self.occasion.sender))
+
+    def abort(self) -> Effect:
+        return self._apply("aborted", lambda session, now: control.abort(session, now.run.id, self.occasion.sender))
+
+    def retry(self, guidance: str = "") -> Effect:
+        occasion, source, run = self.occasion, self.work.source, self.work.run
+        repository = occasion.repository
+        if run.status.active:
+            return occasion.reply(self.thread, words.busy(run.id), "refused: still working")
+        fix = occasion.open_fix(source)
+        pull = repository.pull(source.number) if source.number and source.is_pull else None
+        if source.number and not fix and not (pull or repository.issue(source.number)).is_open:
+            return occasion.reply(self.thread, words.closed_source(source.number), "refused: closed")
+
+        moved = pull is not None and pull.head.sha != source.head and not self.work.made(pull.head.sha)
+        lost_its_pull = source.pull_number is not None and fix is None
+        if run.spec is None or lost_its_pull or (moved and not (fix and run.pushed)) or self._outdated(run.spec):
+            request = "\n\n".join(filter(None, (source.request, guidance)))
+            return start(
+                occasion, Ask(run.kind, occasion.sender, source.number, source.title, request, pull), self.work
+            )
+
+        head = repository.head(run.spec.destination.branch) if run.pushed and not run.spec.destination.on_host else None
+
+        def go_on(session: Session, now: Work) -> None:
+            control.retry(session, run.id, occasion.sender, guidance, head)
+            now.source.earlier_runs, now.source.mended, now.source.note = [], False, ""
+
+        return self._apply("retried", go_on)
+
+    def _outdated(self, spec: RunSpec) -> bool:
+        """A run keeps its policy, so one that has no work to keep gives way to a run with today's."""
+        run, trusted = self.work.run, self.occasion.trusted
+        if run.reason in (Reason.INVALID_CONFIGURATION, Reason.SUPERSEDED):
+            return True
+        if run.history.turns or trusted is None:
+            return False
+        if run.reason in BUDGETS:
+            return True
+        try:
+            policy = load_policy(trusted.files, run.kind)
+        except ConfigurationError:
+            return True
+        budgets = {"recipe": {"max_turns", "max_cost_usd"}}  # which earlier runs may have drawn on
+        return policy.model_dump(exclude=budgets) != spec.policy.model_dump(exclude=budgets)
+
+    def _apply(self, done: str, act: Callable[[Session, Work], None]) -> Effect:
+        def effect(session: Session) -> str:
+            try:
+                act(session, current(session, self.work))
+            except RefusedError as error:
+                self.occasion.say(session, self.thread, words.refused(str(error)))
+                return f"refused: {error}"
+            return f"{done} run {self.work.run.id}"
+
+        return effect
