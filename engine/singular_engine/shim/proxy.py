@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 _MOST_CONNECTIONS = 200  # further ones wait their turn
 _MOST_REASONS = 10
 _CONNECT_SECONDS = 15
+_LONGEST_WAITS = {"retry-after": 60, "retry-after-ms": 60_000}
 _KEY_HEADERS = ("authorization", "x-api-key", "x-goog-api-key", "api-key")
 
 
@@ -126,7 +127,9 @@ class Proxy:
         else:
             server = self._connect_to_proxy(via, stack) if via else self._connect([host], port, stack)
         keyless = _addressed(request, url, via).without(self._model.header.lower(), *_KEY_HEADERS)
-        wire.exchange(client, server, keyless.plus((self._model.header, self._model.value.strip())))
+        wire.exchange(
+            client, server, keyless.plus((self._model.header, self._model.value.strip())), _without_long_waits
+        )
 
     def _resolve(self, host: str, port: int, via: SplitResult | None) -> list[str]:
         private = self._network.private
@@ -193,6 +196,13 @@ def beneath_upstream(upstream: str, prefix: str, target: str) -> SplitResult | N
         return None
     base = urlsplit(upstream)
     return base._replace(path=base.path.rstrip("/") + rest, query="&".join(filter(None, (base.query, query))))
+
+
+def _without_long_waits(reply: Head) -> Head:
+    """Told to wait an hour, a CLI may sleep in silence and hold its slot. Untold, it gives up and the engine waits."""
+    waits = ((value, most) for name, most in _LONGEST_WAITS.items() for value in reply.values(name))
+    short = all(re.fullmatch(r"[0-9]+(\.[0-9]+)?", value) and float(value) <= most for value, most in waits)
+    return reply if short else reply.without(*_LONGEST_WAITS)
 
 
 def _endpoint(url: SplitResult) -> tuple[str, int]:

@@ -3,6 +3,7 @@
 import re
 import socket
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from io import BufferedReader
 from typing import NamedTuple
@@ -82,7 +83,7 @@ def body_length(request: Head) -> int | None:
     return int(lengths[0]) if lengths else 0
 
 
-def exchange(client: Peer, server: Peer, request: Head) -> None:
+def exchange(client: Peer, server: Peer, request: Head, amend: Callable[[Head], Head] = lambda reply: reply) -> None:
     """Passes on one request, and the reply as it arrives."""
     length = body_length(request)
     if request.values("expect"):
@@ -94,7 +95,7 @@ def exchange(client: Peer, server: Peer, request: Head) -> None:
     threading.Thread(target=_hang_up_together, args=(client, server), daemon=True).start()
     while re.match(r"\S+ 1\d\d", (reply := server.read_head()).line):
         pass
-    client.socket.sendall(reply.closing().encode())
+    client.socket.sendall(amend(reply).closing().encode())
     _pump(server, client)
 
 

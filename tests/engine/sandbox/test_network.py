@@ -231,6 +231,18 @@ def test_the_key_goes_nowhere_but_the_models_api(machine, serve):
     assert server.requests == []
 
 
+def test_a_model_cannot_put_a_command_to_sleep_for_long(machine, serve):
+    waits = [b"Retry-After: 5", b"Retry-After: 3600", b"retry-after-ms: 90000", b"Retry-After: Fri, 1 Jan 2100"]
+
+    def answer(request):
+        request.wfile.write(b"HTTP/1.1 429 Slow down\r\n%s\r\n\r\n" % waits.pop(0))
+
+    text = machine.says(**call_model(serve(answer), "/[1-4]", "-i"))
+
+    assert text.count("429 Slow down") == 4
+    assert [line for line in text.splitlines() if line.lower().startswith("retry")] == ["Retry-After: 5"]
+
+
 def test_a_reply_is_streamed_and_the_model_is_told_when_nobody_listens(machine, serve):
     hung_up = threading.Event()
 
