@@ -3,14 +3,14 @@
 from contextlib import ExitStack, closing
 from typing import Self
 
-from singular_engine.host.host import Host
-
 from singular_bot.bot import Bot
 from singular_bot.credentials import Credentials, load_credentials
 from singular_bot.database import APP
 from singular_bot.github.app import GitHubApp
+from singular_bot.github.payloads import RepositoryEvent
 from singular_bot.github.remote import GitHubRemote
 from singular_bot.intake.catch_up import CatchUp
+from singular_bot.intake.delivery import Delivery, Effect, Handler
 from singular_bot.intake.inbox import Inbox
 from singular_bot.intake.recorder import Recorder
 from singular_bot.intake.webhook import Webhook
@@ -19,6 +19,7 @@ from singular_bot.web.listener import bind, listening, url_of
 from singular_bot.web.routes import application
 from singular_bot.web.setup import Setup
 from singular_engine.errors import ConfigurationError
+from singular_engine.host.host import Host
 from singular_engine.host.state import State
 from singular_engine.model.run import RunSpec
 from singular_engine.remote import Remote
@@ -92,7 +93,9 @@ class Server:
     def _go_live(self, app: GitHubApp) -> None:
         settings = self._settings
         self._bot = Bot(app, self.database, settings, self._host.wake)
-        self._inbox = Inbox(self.database, self._bot.handle, self._after_effect, settings.backoff_seconds)
+        self._inbox = Inbox(
+            self.database, _minding_moves(app, self._bot.handle), self._after_effect, settings.backoff_seconds
+        )
         parts: list[Bot | Inbox | CatchUp] = [self._bot, self._inbox]
         if settings.catch_up_seconds:
             parts.append(CatchUp(app, self.database, self._recorder, settings.catch_up_seconds))
@@ -116,3 +119,14 @@ class Server:
     def _wake_inbox(self) -> None:
         if self._inbox:
             self._inbox.wake()
+
+
+def _minding_moves(app: GitHubApp, handler: Handler) -> Handler:
+    """GitHub redirects a repository's old name only until another takes it, so we stop using it as soon as we hear."""
+
+    def handle(delivery: Delivery) -> Effect:
+        if delivery.name == "repository" and isinstance(delivery.event, RepositoryEvent):
+            app.repository_of(delivery.event).forget()
+        return handler(delivery)
+
+    return handle

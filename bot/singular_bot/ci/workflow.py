@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice, product
+from itertools import accumulate, islice, product
 from typing import Any
 
 import yaml
@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from singular_bot.ci.expressions import Context, NotLocal, could_render_as
 
 MAX_BYTES = 512 * 1024
+MAX_DEPTH = 50
 MAX_VALUES = 50_000  # with every alias written out
 MAX_COMBINATIONS = 256  # GitHub's own limit
 _CUT = "..."  # ends a job's name that GitHub has shortened
@@ -84,6 +85,8 @@ def parse_workflow(path: str, content: bytes) -> Workflow:
     if len(content) > MAX_BYTES:
         raise unreadable
     try:
+        if any(depth > MAX_DEPTH for depth in accumulate(map(_nesting, yaml.parse(content, yaml.BaseLoader)))):
+            raise unreadable
         document = yaml.load(content, yaml.BaseLoader)  # builds only strings, lists and maps: `on` and `no` stay words
         if next(islice(_walk(document), MAX_VALUES, None), None) is not None:
             raise unreadable
@@ -110,6 +113,10 @@ def find_job(workflow: Workflow, name: str) -> Variant:
 def texts(value: Any) -> list[str]:
     """Every string in a value, in order, without the keys."""
     return [each for each in _walk(value) if isinstance(each, str)]
+
+
+def _nesting(event: yaml.Event) -> int:
+    return isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
 
 
 def _walk(value: Any) -> Iterator[Any]:

@@ -6,6 +6,7 @@ import httpx
 
 from singular_bot.github.client import JSON, Client, M, Params, document, paginate, parse, segments
 from singular_bot.github.errors import NotFound, Rejected, Unavailable
+from singular_bot.github.resources import RepositoryName
 from singular_bot.github.tokens import Grant, Tokens
 
 
@@ -20,6 +21,10 @@ class Access:
 
     def grant(self) -> Grant:
         return self._tokens.current(self.id, self.name)
+
+    def forget(self) -> None:
+        """Drops the token and, with it, what we took to be the repository's name."""
+        self._tokens.forget(self.id)
 
     def mint(self, permissions: Mapping[str, str]) -> Grant:
         """A new token that can do no more than this."""
@@ -39,6 +44,9 @@ class Access:
         try:
             if reply := attempt(grant):
                 return reply
+        except NotFound:
+            if self._opens(grant):
+                raise
         except Rejected as error:
             if error.status != 401 and "suspended" not in str(error):
                 raise
@@ -61,3 +69,11 @@ class Access:
 
     def write(self, model: type[M], method: str, path: str, json: object) -> M:
         return parse(model, document(self.send(method, path, json=json)))
+
+    def _opens(self, grant: Grant) -> bool:
+        """GitHub says 404 both for a missing thing and for a repository that the token no longer covers."""
+        try:
+            reply = self._client.send("GET", f"/repos/{segments(grant.name)}", grant.token, quota=grant.installation_id)
+        except NotFound:
+            return False
+        return reply.is_success and parse(RepositoryName, document(reply)).id == self.id

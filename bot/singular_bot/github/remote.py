@@ -98,8 +98,9 @@ class GitHubRemote:
         binding = self._repository.binding_rules(destination.branch, refusals)
         if not binding:
             return None
+        rules = ", and ".join(refusals[rule] for rule in sorted(binding))
         return (
-            f"A ruleset on the branch `{destination.branch}` {', and '.join(refusals[rule] for rule in sorted(binding))}. "
+            f"A ruleset on the branch `{destination.branch}` {rules}. "
             "Add the App to the ruleset's bypass list, or leave that branch out of it, then retry the run."
         )
 

@@ -39,7 +39,7 @@ class Tokens:
         self._app_id = credentials.app_id
         self._key = signing_key(credentials.private_key, "The App's private key")
         self._installations: dict[int, int] = {}  # by repository
-        self._grants: dict[tuple[int, str], Grant] = {}
+        self._grants: dict[int, Grant] = {}
         self._minting: defaultdict[int, threading.Lock] = defaultdict(threading.Lock)
 
     def as_app(self, method: str, path: str, *, params: Params | None = None, json: object = None) -> httpx.Response:
@@ -57,13 +57,17 @@ class Tokens:
     def remember(self, repository_id: int, installation_id: int) -> None:
         self._installations[repository_id] = installation_id
 
+    def forget(self, repository_id: int) -> None:
+        with self._minting[repository_id]:
+            self._grants.pop(repository_id, None)
+
     def current(self, repository_id: int, name: str, spent: Grant | None = None) -> Grant:
         """A token with all of the App's permissions, for REST. It is reused until it nears its end or is `spent`."""
         with self._minting[repository_id]:
-            grant = self._grants.get((repository_id, name))
+            grant = self._grants.get(repository_id)
             if grant is None or grant is spent or grant.expires_at - self._now() < RENEW_SECONDS:
-                self._grants.pop((repository_id, name), None)
-                grant = self._grants[repository_id, name] = self.mint(repository_id, name)
+                self._grants.pop(repository_id, None)
+                grant = self._grants[repository_id] = self.mint(repository_id, name)
             return grant
 
     def mint(self, repository_id: int, name: str, permissions: Mapping[str, str] | None = None) -> Grant:
