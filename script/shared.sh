@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2034
 # What the scripts in this folder have in common. Sourced, not run.
 set -euo pipefail
 
@@ -29,16 +29,13 @@ install_packages() {
   return 1
 }
 
-# want PROGRAM PACKAGE...: goes on without it, since whatever needs the program says so itself.
+# want PROGRAM[:PACKAGE]... Goes on without those that it cannot get, since whatever needs one says so itself.
 want() {
-  command -v "$1" >/dev/null || install_packages "${@:2}" || true
-}
-
-# Bubblewrap exists only on Linux.
-want_sandbox() {
-  if [ "$(uname -s)" = Linux ] && [ "${SINGULAR_SANDBOX:-}" != none ]; then
-    want bwrap bubblewrap
-  fi
+  local each packages=()
+  for each in "$@"; do
+    command -v "${each%:*}" >/dev/null || packages+=("${each#*:}")
+  done
+  [ ${#packages[@]} = 0 ] || install_packages "${packages[@]}" || true
 }
 
 # pip_install ENVIRONMENT ARGUMENT... Most of githubkit is never imported, so compiling it would only be slow.

@@ -7,7 +7,15 @@ from pathlib import Path
 import pytest
 
 POSTGRESQL = ("initdb", "postgres", "pg_ctl", "pg_isready", "psql", "createdb")
-PACKAGES = {"bwrap": "bubblewrap", "node": "nodejs npm", "npm": "nodejs npm"} | dict.fromkeys(POSTGRESQL, "postgresql")
+PACKAGES = {
+    "bwrap": "bubblewrap",
+    "flock": "util-linux",
+    "node": "nodejs npm",
+    "npm": "nodejs npm",
+    "ps": "procps",
+    "setpriv": "util-linux",
+    **dict.fromkeys(POSTGRESQL, "postgresql"),
+}
 
 
 def missing(what, install):

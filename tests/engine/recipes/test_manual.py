@@ -1,0 +1,39 @@
+"""The examples and tables in docs/ are held against the code."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from singular_engine.recipes import config, recipe_file
+from singular_engine.recipes.catalogue import catalogue
+from singular_engine.recipes.policy import load_policy
+
+DOCS = Path(__file__).parents[3] / "docs"
+RECIPES, CONFIGURATION = ((DOCS / name).read_text("utf-8") for name in ("recipes.md", "configuration.md"))
+
+
+def example(page, language):
+    return re.search(rf"```{language}\n(.*?)```", page, re.DOTALL)[1]
+
+
+def test_the_examples_load_without_a_warning(repo):
+    files = {
+        ".singular/loops/remove-deprecations.md": example(RECIPES, "markdown"),
+        "singular.config.json": example(CONFIGURATION, "json"),
+    }
+
+    policy = load_policy(repo(files), "remove-deprecations")
+
+    assert (policy.recipe.max_turns, policy.config.gate_minutes, policy.warnings) == (8, 20, ())
+
+
+@pytest.mark.parametrize(("page", "keys"), [(RECIPES, recipe_file.KEYS), (CONFIGURATION, config.KEYS)], ids=range(2))
+def test_every_key_has_a_row(page, keys):
+    assert [key for key in keys if f"\n| `{key}` |" not in page] == []
+
+
+def test_the_budgets_of_the_built_ins_are_those_in_the_table(repo):
+    for recipe in (entry.recipe for entry in catalogue(repo({}))):
+        row = re.search(rf"(?m)^\| `{recipe.kind}` \|.*", RECIPES)[0]
+        assert row.endswith(f"| {recipe.max_turns} | ${recipe.max_cost_usd:g} | {recipe.max_minutes:g} |")
