@@ -15,6 +15,12 @@ def visible(text: str) -> str:
     return text.translate({ord(character): None for character in set(text) if _hidden(character)})
 
 
+def spelt_out(code: str) -> str:
+    """Shows each hidden character by its number, since in code a reviewer must see that it is there."""
+    hidden = {ord(character): f"<U+{ord(character):04X}>" for character in set(code) if _hidden(character)}
+    return code.replace("\r\n", "\n").translate(hidden)
+
+
 def as_rendered(markdown: str) -> str:
     """What a maintainer saw of some Markdown: no hidden characters, and no HTML comments outside code."""
     from markdown_it import MarkdownIt
@@ -51,6 +57,10 @@ def inert_line(text: str, limit: int) -> str:
 def shortened(text: str, limit: int) -> str:
     """At most about `limit` characters, saying so when some were left out. Redact first."""
     return text if len(text) <= limit else f"{text[:limit]}\n[{len(text) - limit} more characters left out]"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
 def _hidden(character: str) -> bool:

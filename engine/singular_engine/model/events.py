@@ -99,6 +99,7 @@ class Made(Entry):
     secrets: tuple[str, ...] = ()
     reverted_bumps: tuple[str, ...] = ()
     edited_tests: tuple[str, ...] = ()
+    tests_diff: str = ""  # of `edited_tests`, for the person who is asked to approve them
     touches_tests: bool = False
     adds_tests: bool = False
     left_out: tuple[str, ...] = ()  # nested repositories, which a commit cannot hold

@@ -17,7 +17,6 @@ class Purpose(StrEnum):
     CHANGE = "change"  # the maker's tree
     ORIGINAL_TESTS = "original-tests"  # the new code with the old tests
     RED_PROOF = "red-proof"  # the old code with the new tests
-    REPLAY = "replay"  # the receipt's tree, for `singular verify`
 
 
 class Prepare(Frozen):

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from singular_engine.model.events import Approved, Checked, FollowedUp, Gated, Made, Prepared, Pushed, Retried
+from singular_engine.model.gate import Reading
 from singular_engine.model.orders import Purpose
 from singular_engine.model.receipt import Approval, GateSummary, Receipt
 from singular_engine.model.run import Reason, RunSpec
@@ -57,6 +58,14 @@ def receipt(spec: RunSpec, history: History) -> Receipt | None:
         warnings=tuple(_APPROVALS[each.reason].format(by=each.by) for each in waivers),
         not_verified=tuple(_gaps(facts, made, prepared)),
     )
+
+
+def agrees(receipt: Receipt, replay: Reading) -> bool:
+    """Whether a new run of the gate shows what the receipt claims: green, with no fewer tests passing."""
+    claimed = receipt.after
+    if claimed is None or not (claimed.outcome.green and replay.outcome.green):
+        return False
+    return claimed.counts is None or (replay.counts is not None and replay.counts.passed >= claimed.counts.passed)
 
 
 def _evidence(history: History, made: Made) -> History:

@@ -4,7 +4,6 @@ from itertools import takewhile
 
 from singular_engine.model.agent import Fault, Remedy
 from singular_engine.model.events import Decided, Event, Gated, Interrupted, Stopped
-from singular_engine.model.orders import Purpose
 from singular_engine.model.run import Reason, Status
 from singular_engine.policy.facts import Action, Facts, Wait
 
@@ -52,8 +51,8 @@ def unpublished(error: str) -> Stopped:
 def _fault(event: Event) -> Interrupted | None:
     if isinstance(event, Interrupted):
         return event
-    # What the gate shows on code that nothing vouches for is triage's to judge, and a replay decides nothing.
-    if isinstance(event, Gated) and not event.conclusive and event.vouched and event.purpose is not Purpose.REPLAY:
+    # What the gate shows on code that nothing vouches for is triage's to judge.
+    if isinstance(event, Gated) and not event.conclusive and event.vouched:
         message = event.reading.infrastructure or "The gate could not run."
         return Interrupted(at=event.at, step="gate", fault=Fault.INFRASTRUCTURE, message=message)
     return None

@@ -11,7 +11,7 @@ from singular_engine.recipes.guidance import load_guidance
 from singular_engine.recipes.listing import Listing
 
 
-def load_policy(files: Files, kind: str) -> Policy:
+def load_policy(files: Files, kind: str, *, with_baseline: bool = True) -> Policy:
     """Raises `ConfigurationError`, or `UnknownKindError` when there is no such recipe."""
     listing = Listing(files)
     entry = find_entry(listing, kind)
@@ -22,7 +22,7 @@ def load_policy(files: Files, kind: str) -> Policy:
     return Policy(
         recipe=_with_commands(entry.recipe, config),
         config=config,
-        baseline=load_baseline(listing),
+        baseline=load_baseline(listing) if with_baseline else None,
         guidance=guidance,
         warnings=entry.warnings + config_warnings + guidance_warnings,
     )

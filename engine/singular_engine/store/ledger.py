@@ -26,7 +26,7 @@ def history(session: Session, run_id: str) -> History:
 
 
 def documents(session: Session, run_id: str, seq: int) -> dict[str, Any]:
-    return session.exec(select(LedgerRow.documents).where(LedgerRow.run_id == run_id, LedgerRow.seq == seq)).one()
+    return session.get_one(LedgerRow, (run_id, seq)).documents
 
 
 def append(session: Session, run: RunRow, event: Event, documents: Mapping[str, Any] | None = None) -> Event:

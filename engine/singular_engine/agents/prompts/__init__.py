@@ -1,0 +1,85 @@
+"""What agents are told. Text from a user, a log or another agent appears only inside a fence, as data."""
+
+import shlex
+from functools import cache
+from pathlib import Path
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from singular_engine.model.events import Checked, Decided, FollowedUp, Made, Prepared, Retried
+from singular_engine.model.orders import Purpose
+from singular_engine.model.setback import Setback
+from singular_engine.policy.budget import turns_left
+from singular_engine.policy.facts import Facts
+from singular_engine.policy.receipt import receipt
+from singular_engine.policy.scope import POLICY_FILES
+from singular_engine.policy.triage import targets
+from singular_engine.text import as_rendered, fenced
+
+
+def for_maker(facts: Facts, setback: Setback | None, resumed: bool) -> str:
+    """A conversation that is resumed has been told the task already, unless a person has since added to it."""
+    history = facts.history
+    before = history.stint.gates(Purpose.BEFORE)
+    return _render(
+        "maker.md",
+        facts,
+        brief=resumed and setback is not None and history.stint.last(Made) is not None,
+        setback=setback,
+        kept=history.candidate,
+        before=before[0].reading if before else None,
+        failing=targets(facts),
+        readonly=(*facts.recipe.readonly, *POLICY_FILES),
+        turns_left=turns_left(facts),
+    )
+
+
+def for_checker(facts: Facts, diff: str, diff_file: str | None) -> str:
+    earlier = facts.history.round.last(Checked)
+    return _render(
+        "checker.md",
+        facts,
+        made=facts.history.need(Made),
+        receipt=receipt(facts.spec, facts.history),
+        asked=earlier.review.required_fixes + earlier.review.findings if earlier else (),
+        diff=diff,
+        diff_file=diff_file,
+    )
+
+
+def for_decider(facts: Facts, setback: Setback) -> str:
+    return _render(
+        "decider.md",
+        facts,
+        setback=setback,
+        made=facts.history.need(Made),
+        earlier=[each.setback for each in facts.history.stint.all(Decided) if each.setback],
+        turns_left=turns_left(facts),
+    )
+
+
+def _render(name: str, facts: Facts, **values: object) -> str:
+    history = facts.history
+    text = (
+        _environment()
+        .get_template(name)
+        .render(
+            spec=facts.spec,
+            recipe=facts.recipe,
+            first_round=facts.first_round,
+            gate=history.need(Prepared).gate,
+            follow_up=history.last(FollowedUp),
+            guidance=[each.guidance for each in history.round.all(Retried) if each.guidance],
+            **values,
+        )
+    )
+    return f"{text.strip()}\n"
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=FileSystemLoader(Path(__file__).parent), undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters |= {"fenced": fenced, "as_rendered": as_rendered, "quoted": shlex.quote}
+    return environment

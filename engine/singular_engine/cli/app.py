@@ -1,0 +1,158 @@
+"""The command line: names, flags and exit statuses."""
+
+import json
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from singular_engine.errors import ConfigurationError, NotFoundError, RefusedError, SingularError
+
+app = typer.Typer(
+    name="singular",
+    help="Turns a goal or a failing check into a change that is proved by your tests and reviewed by a second agent.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+gate = typer.Typer(help="Run the repository's gate, or acknowledge its failures.", no_args_is_help=True)
+app.add_typer(gate, name="gate")
+
+RunId = Annotated[str, typer.Argument(metavar="RUN", help="A run's id, as `singular runs` lists it.")]
+Repo = Annotated[Path, typer.Option("--repo", metavar="PATH", help="The repository to work on.", show_default=False)]
+App = Annotated[bool, typer.Option("--app", help="Work on the App's runs, in $SINGULAR_HOME.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON value.")]
+Kind = Annotated[str, typer.Option(metavar="KIND", help="The recipe whose gate is meant.")]
+HERE = Path()
+
+
+@app.command()
+def run(
+    kind: Annotated[str, typer.Argument(metavar="KIND", help="A recipe, as `singular loops` lists it.")],
+    goal: Annotated[str, typer.Option(metavar="TEXT", help="What to do, added to the recipe's goal.")] = "",
+    branch: Annotated[str | None, typer.Option(metavar="NAME", help="The new branch for the result.")] = None,
+    repo: Repo = HERE,
+    as_json: Json = False,
+) -> None:
+    """Start a run on HEAD and follow it. The result is a new local branch."""
+    from singular_engine.cli import steering
+
+    raise typer.Exit(steering.start(repo, kind, goal, branch, as_json))
+
+
+@app.command()
+def runs(
+    limit: Annotated[int, typer.Option(min=1, max=100_000, help="How many to list.")] = 100,
+    repo: Repo = HERE,
+    of_app: App = False,
+    as_json: Json = False,
+) -> None:
+    """List runs, newest first."""
+    from singular_engine.cli import reporting
+
+    reporting.list_runs(repo, of_app, limit, as_json)
+
+
+@app.command()
+def show(
+    run_id: RunId,
+    diff: Annotated[bool, typer.Option("--diff", help="Print the run's change instead, as a patch.")] = False,
+    repo: Repo = HERE,
+    of_app: App = False,
+    as_json: Json = False,
+) -> None:
+    """Show a run's state, ledger and receipt."""
+    from singular_engine.cli import reporting
+
+    if diff and as_json:
+        raise ConfigurationError("--diff prints a patch, so it cannot be combined with --json.")
+    if diff:
+        reporting.show_diff(repo, of_app, run_id)
+    else:
+        reporting.show(repo, of_app, run_id, as_json)
+
+
+@app.command()
+def retry(
+    run_id: RunId,
+    guidance: Annotated[list[str] | None, typer.Argument(help="What the maker should do differently.")] = None,
+    repo: Repo = HERE,
+    of_app: App = False,
+    as_json: Json = False,
+) -> None:
+    """Go on from a stopped run's kept work, with a fresh allowance."""
+    from singular_engine.cli import steering
+
+    raise typer.Exit(steering.retry(repo, of_app, run_id, " ".join(guidance or ()), as_json))
+
+
+@app.command()
+def approve(run_id: RunId, repo: Repo = HERE, of_app: App = False, as_json: Json = False) -> None:
+    """Accept the tree that a run waits with: its edits to the tests, or the lack of a checker's approval."""
+    from singular_engine.cli import steering
+
+    raise typer.Exit(steering.approve(repo, of_app, run_id, as_json))
+
+
+@app.command()
+def abort(run_id: RunId, repo: Repo = HERE, of_app: App = False, as_json: Json = False) -> None:
+    """Stop a run and its processes. Its work is kept."""
+    from singular_engine.cli import steering
+
+    steering.abort(repo, of_app, run_id, as_json)
+
+
+@app.command()
+def verify(run_id: RunId, repo: Repo = HERE, of_app: App = False, as_json: Json = False) -> None:
+    """Replay a receipt's gate on its tree, from a fresh install."""
+    from singular_engine.cli import gating
+
+    raise typer.Exit(gating.verify(repo, of_app, run_id, as_json))
+
+
+@app.command()
+def loops(repo: Repo = HERE, as_json: Json = False) -> None:
+    """List and validate the recipes."""
+    from singular_engine.cli import loops
+
+    raise typer.Exit(loops.list_loops(repo, as_json))
+
+
+@gate.command("run")
+def gate_run(kind: Kind = "ci-autorepair", repo: Repo = HERE, as_json: Json = False) -> None:
+    """Run the gate on a copy of the working tree, and show which failures are known, new and fixed."""
+    from singular_engine.cli import gating
+
+    raise typer.Exit(gating.run(repo, kind, as_json))
+
+
+@gate.command("baseline")
+def gate_baseline(kind: Kind = "ci-autorepair", repo: Repo = HERE, as_json: Json = False) -> None:
+    """Acknowledge today's failures, so that only new ones fail a run."""
+    from singular_engine.cli import gating
+
+    raise typer.Exit(gating.baseline(repo, kind, as_json))
+
+
+@app.command()
+def version(as_json: Json = False) -> None:
+    """Print the version."""
+    from importlib.metadata import version
+
+    print(json.dumps({"version": version("singular")}) if as_json else f"singular {version('singular')}")
+
+
+def invoke(arguments: Sequence[str]) -> int:
+    """The exit status. An error that the user can act on is a sentence, never a traceback."""
+    try:
+        app(list(arguments), prog_name="singular")
+    except SystemExit as stop:
+        return stop.code if isinstance(stop.code, int) else 1
+    except (SingularError, OSError) as error:
+        print(f"singular: {error}", file=sys.stderr)
+        if "--json" in arguments:
+            print(json.dumps({"error": str(error)}))
+        return 2 if isinstance(error, ConfigurationError | NotFoundError | RefusedError) else 1
+    return 0

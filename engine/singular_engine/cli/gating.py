@@ -1,0 +1,120 @@
+"""`gate run`, `gate baseline` and `verify`. None of them calls a model or adds to a ledger."""
+
+import json
+from datetime import UTC, datetime
+from pathlib import Path
+from textwrap import indent
+from typing import Any
+
+from singular_engine.cli import terminal
+from singular_engine.cli.ledger_lines import outcome
+from singular_engine.cli.place import Place
+from singular_engine.errors import RefusedError
+from singular_engine.model.documents import GateBaseline
+from singular_engine.model.gate import Gate, GateOutcome, Reading
+from singular_engine.model.run import Destination, RunSpec
+from singular_engine.policy.receipt import agrees
+from singular_engine.recipes.baseline import BASELINE_PATH
+from singular_engine.recipes.policy import load_policy
+from singular_engine.recipes.working_tree import WorkingTree
+from singular_engine.remote import LocalRemote
+from singular_engine.schemas import to_json
+from singular_engine.steps import replay
+from singular_engine.steps.documents import signatures
+from singular_engine.text import counted
+from singular_engine.untrusted import write_untrusted
+
+
+def run(path: Path, kind: str, as_json: bool) -> int:
+    gate, reading = _gate_working_tree(Place.find(path), kind, with_baseline=True)
+    if as_json:
+        terminal.say_json(_json(gate, reading))
+    else:
+        _say(reading)
+    return _status(reading)
+
+
+def baseline(path: Path, kind: str, as_json: bool) -> int:
+    place = Place.find(path)
+    assert place.repository
+    gate, reading = _gate_working_tree(place, kind, with_baseline=False)
+    if reading.outcome is GateOutcome.INCONCLUSIVE or any(command.timed_out for command in reading.commands):
+        raise RefusedError(f"No baseline was written. {reading.infrastructure or 'The gate did not finish.'}")
+    document = to_json(
+        GateBaseline(
+            command_sha256=gate.sha256,
+            failures=signatures(reading.failures),
+            acknowledged_by=place.user,
+            recorded_at=datetime.now(UTC),
+        )
+    )
+    write_untrusted(place.repository.root, BASELINE_PATH, f"{json.dumps(document, indent=2)}\n".encode())
+    if as_json:
+        terminal.say_json(document)
+        return 0
+    for failure in reading.failures:
+        terminal.say(f"  known  {failure.title or failure.signature}")
+    terminal.say(f"Acknowledged {counted(len(reading.failures), 'failure')} in {BASELINE_PATH}. Commit it for the App.")
+    return 0
+
+
+def verify(path: Path, of_app: bool, run_id: str, as_json: bool) -> int:
+    place = Place.find(path, of_app)
+    run = place.load(run_id)
+    if run.spec is None or (receipt := run.receipt) is None:
+        raise RefusedError(f"Run {run_id} has made no change, so it has no receipt to replay.")
+    place.require_sandbox()
+    terminal.progress(f"Replaying the gate on the tree {receipt.tree_sha}.", "dim")
+    kept, spec = place.workspace(run).objects, run.spec.model_copy(update={"repo": run.repo})
+    with replay.scratch_site(place.state, place.settings, spec, LocalRemote(kept.folder)) as site:
+        reading = replay.gate_kept(site, kept, receipt.gate, receipt.head_sha, receipt.tree_sha).reading
+    holds = agrees(receipt, reading)
+    if as_json:
+        terminal.say_json({"id": run.id, "treeSha": receipt.tree_sha, "holds": holds, **_json(receipt.gate, reading)})
+    else:
+        _say(reading)
+        terminal.say("The receipt holds." if holds else "The replay does not bear the receipt out.", "bold")
+    return 0 if holds else _status(reading) or 1
+
+
+def _gate_working_tree(place: Place, kind: str, with_baseline: bool) -> tuple[Gate, Reading]:
+    repository = place.repository
+    assert repository
+    policy = load_policy(WorkingTree(repository.root), kind, with_baseline=with_baseline)
+    for warning in policy.warnings:
+        terminal.progress(f"Warning: {warning}", "yellow")
+    place.require_sandbox()
+    spec = RunSpec(
+        repo=repository.repo,
+        policy=policy,
+        title="",
+        head=repository.snapshot(),
+        trusted_head=True,
+        destination=Destination(branch=""),
+    )
+    with replay.scratch_site(place.state, place.settings, spec, LocalRemote(repository.root)) as site:
+        gate = replay.fetch_gate(site)
+        terminal.progress(f"Gate: {'; '.join(each.run for each in gate.commands)} ({gate.origin})", "dim")
+        return gate, replay.gate_head(site, gate).reading
+
+
+def _json(gate: Gate, reading: Reading) -> dict[str, Any]:
+    shown = reading.model_dump(mode="json")
+    return {"gate": gate.model_dump(mode="json"), "new": shown.pop("failures"), **shown}
+
+
+def _say(reading: Reading) -> None:
+    if reading.excerpt and not reading.outcome.green:
+        terminal.say(f"{indent(reading.excerpt, '    ')}\n")
+    groups = (("known", reading.known, "yellow"), ("new", reading.failures, "red"), ("fixed", reading.fixed, "green"))
+    for name, failures, style in groups:
+        for failure in failures:
+            terminal.say(f"  {name:<7}{failure.title or failure.signature}", style)
+    for note in filter(None, (reading.infrastructure, *reading.notes)):
+        terminal.say(note, "yellow")
+    tally = ", ".join(f"{len(failures)} {name}" for name, failures, _ in groups)
+    terminal.say(f"The gate {outcome(reading.outcome, reading.counts)}. Failures: {tally}.", "bold")
+
+
+def _status(reading: Reading) -> int:
+    return 0 if reading.outcome.green else 3 if reading.outcome is GateOutcome.INCONCLUSIVE else 1

@@ -1,0 +1,70 @@
+"""One line for each entry of a ledger."""
+
+from singular_engine.model import events
+from singular_engine.model.gate import Counts, GateOutcome
+from singular_engine.model.orders import Purpose
+from singular_engine.text import counted
+
+_TREES = {
+    Purpose.BEFORE: "Gate on the untouched code",
+    Purpose.BASE: "Gate on the base branch",
+    Purpose.CHANGE: "Gate on the change",
+    Purpose.ORIGINAL_TESTS: "Original tests on the new code",
+    Purpose.RED_PROOF: "New tests on the old code",
+}
+_OUTCOMES = {
+    GateOutcome.PASSED: "passed",
+    GateOutcome.PASSED_WITH_BASELINE: "passed, but for acknowledged failures",
+    GateOutcome.FAILED: "failed",
+    GateOutcome.INCONCLUSIVE: "could not run",
+}
+
+
+def describe(event: events.Event) -> str:
+    cost = f" [{'about ' if event.cost_estimated else ''}${event.cost_usd:.2f}]" if event.cost_usd else ""
+    return " ".join(_what(event).split()) + cost
+
+
+def outcome(result: GateOutcome, counts: Counts | None) -> str:
+    tally = ", ".join(f"{number} {name}" for name, number in counts or () if number)
+    return f"{_OUTCOMES[result]} ({tally})" if tally else _OUTCOMES[result]
+
+
+def _what(event: events.Event) -> str:
+    match event:
+        case events.Started():
+            return f"Started by {event.by}"
+        case events.Retried():
+            return f"Retried by {event.by}" + (f": {event.guidance}" if event.guidance else "")
+        case events.FollowedUp():
+            return f"Followed up by {event.by}, from {event.head[:12]}"
+        case events.Approved():
+            return f"Approved by {event.by}, for {event.reason}"
+        case events.Aborted():
+            return f"Abort asked for by {event.by}"
+        case events.Prepared():
+            return f"Gate: {'; '.join(each.run for each in event.gate.commands)} ({event.gate.origin})"
+        case events.Blocked():
+            return f"Obstacle: {event.reason}"
+        case events.Made():
+            return f"Maker's turn: {counted(len(event.changes), 'file')} changed, tree {event.tree[:12]}"
+        case events.Gated():
+            reading = event.reading
+            failing = ", ".join(each.title or each.signature for each in reading.failures[:3])
+            line = f"{_TREES[event.purpose]}: {outcome(reading.outcome, reading.counts)}"
+            return ". ".join(filter(None, (f"{line}: {failing}" if failing else line, *reading.notes)))
+        case events.Checked():
+            return f"Checker: {event.review.verdict or 'no verdict'}"
+        case events.Ruled():
+            return f"Decider model: {event.ruling.remedy if event.ruling else 'no valid answer'}"
+        case events.Pushed():
+            return f"Not pushed: {event.error}" if event.error else f"Pushed {event.commit[:12]}"
+        case events.Interrupted():
+            return f"Fault in the {event.step} step: {event.message}"
+        case events.Delivered():
+            return f"Not delivered: {event.error}" if event.error else f"Delivered {event.pr_url or ''}"
+        case events.Decided():
+            cause = f"{event.setback.message} " if event.setback else ""
+            return f"{cause}Decision: {event.remedy} ({event.why})"
+        case events.Stopped():
+            return f"Stopped: {event.status}" + (f" ({event.reason})" if event.reason else "")

@@ -1,0 +1,47 @@
+"""`loops`: the recipes that a repository can run, and what is wrong with any of them."""
+
+from pathlib import Path
+from typing import Any
+
+from singular_engine.cli import terminal
+from singular_engine.errors import ConfigurationError
+from singular_engine.git.user_repository import UserRepository
+from singular_engine.recipes.catalogue import Entry, catalogue
+from singular_engine.recipes.config import load_config
+from singular_engine.recipes.detect import resolve_gate
+from singular_engine.recipes.working_tree import WorkingTree
+
+
+def list_loops(path: Path, as_json: bool) -> int:
+    """2 when a recipe is invalid, so that CI can check them. Outside a repository, lists the built-ins."""
+    try:
+        files = WorkingTree(UserRepository.around(path).root)
+    except ConfigurationError:
+        if path != Path():
+            raise
+        files = WorkingTree(path)
+    entries = catalogue(files)
+    config, warnings = load_config(files)
+    if as_json:
+        terminal.say_json([_json(entry) for entry in entries])
+    else:
+        rows = [(entry.kind, entry.source, entry.recipe.name if entry.recipe else "INVALID") for entry in entries]
+        terminal.say_table([("KIND", "FROM", "NAME"), *rows])
+        try:
+            gate = resolve_gate("auto", config, files)
+            terminal.say(f"\n`verify: auto` runs {'; '.join(each.run for each in gate.commands)} ({gate.origin}).")
+            if gate.prewarm:
+                terminal.say(f"Dependencies are installed by {gate.prewarm}")
+        except ConfigurationError as error:
+            terminal.say(f"\n{error}", "yellow")
+    for warning in (*warnings, *(each for entry in entries for each in entry.warnings)):
+        terminal.progress(f"Warning: {warning}", "yellow")
+    errors = [entry.error for entry in entries if entry.error]
+    for problem in errors:
+        terminal.progress(problem, "red")
+    return 2 if errors else 0
+
+
+def _json(entry: Entry) -> dict[str, Any]:
+    recipe = entry.recipe.model_dump(mode="json") if entry.recipe else {}
+    return {**recipe, "kind": entry.kind, "source": entry.source, "error": entry.error, "warnings": entry.warnings}

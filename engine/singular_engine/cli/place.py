@@ -1,0 +1,70 @@
+"""The state that a command works on: a local repository's, or the App's."""
+
+import getpass
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from singular_engine.errors import ConfigurationError, NotFoundError
+from singular_engine.git.program import Git
+from singular_engine.git.user_repository import UserRepository
+from singular_engine.git.workspace import Workspace, task_folder
+from singular_engine.host.sandbox import Sandbox
+from singular_engine.host.state import State
+from singular_engine.model.run import FIRST_TASK
+from singular_engine.settings import Settings, load_settings
+from singular_engine.store import runs
+from singular_engine.store.database import Database
+from singular_engine.store.runs import Run
+
+
+@dataclass(frozen=True)
+class Place:
+    settings: Settings
+    state: State
+    repository: UserRepository | None  # None for the App
+
+    @classmethod
+    def find(cls, path: Path, of_app: bool = False) -> "Place":
+        settings = load_settings(Settings)
+        if of_app:
+            return cls(settings, State.of_app(settings.home), None)
+        repository = UserRepository.around(path)
+        return cls(settings, State.of_repository(repository.root, settings.home), repository)
+
+    @property
+    def has_runs(self) -> bool:
+        """Asked first by commands that only read, so that they create nothing."""
+        return self.state.database_file.exists()
+
+    @cached_property
+    def database(self) -> Database:
+        return self.state.open()
+
+    @property
+    def user(self) -> str:
+        if self.repository and (name := self.repository.user_name):
+            return name
+        try:
+            return getpass.getuser()
+        except (KeyError, OSError):  # a container's user may have no name
+            return f"user {os.getuid()}"
+
+    def load(self, run_id: str) -> Run:
+        if not self.has_runs:
+            raise NotFoundError(f"There is no run {run_id!r}, nor any other, in {self.state.folder}.")
+        with self.database.read() as session:
+            return runs.load(session, run_id)
+
+    def workspace(self, run: Run) -> Workspace:
+        work = self.state.work
+        return Workspace(Git(self.settings.environ), work, run.repo.key, task_folder(work, run.id, FIRST_TASK))
+
+    @cached_property
+    def sandbox(self) -> Sandbox:
+        return Sandbox(self.settings)
+
+    def require_sandbox(self) -> None:
+        if problem := self.sandbox.problem():
+            raise ConfigurationError(problem)

@@ -1,0 +1,149 @@
+"""`runs` and `show`."""
+
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from textwrap import indent
+
+from singular_engine.cli import terminal
+from singular_engine.cli.ledger_lines import describe, outcome
+from singular_engine.cli.place import Place
+from singular_engine.errors import NotFoundError
+from singular_engine.model.events import Made
+from singular_engine.model.receipt import GateSummary, Receipt
+from singular_engine.model.run import Reason, Status
+from singular_engine.store import run_json, runs
+from singular_engine.store.runs import Run
+from singular_engine.text import counted
+
+_STYLES = {Status.SUCCEEDED: "green", Status.FAILED: "red", Status.ABORTED: "red", Status.AWAITING_HUMAN: "yellow"}
+_LISTED = 10
+
+
+def list_runs(path: Path, of_app: bool, limit: int, as_json: bool) -> None:
+    place, found = Place.find(path, of_app), []
+    if place.has_runs:
+        with place.database.read() as session:
+            found = runs.newest(session, limit)
+    if as_json:
+        terminal.say_json([run_json.summary(run) for run in found])
+    elif found:
+        rows = [
+            (run.id, run.kind, _state(run), str(run.history.turns), f"${run.history.cost_usd:.2f}", _title(run, of_app))
+            for run in found
+        ]
+        terminal.say_table([("RUN", "KIND", "STATUS", "TURNS", "COST", "TITLE"), *rows])
+    else:
+        terminal.say("No runs yet." if of_app else "No runs yet. Start one with `singular run KIND`.")
+
+
+def show(path: Path, of_app: bool, run_id: str, as_json: bool) -> None:
+    place = Place.find(path, of_app)
+    report(place, place.load(run_id), as_json, with_ledger=True)
+
+
+def show_diff(path: Path, of_app: bool, run_id: str) -> None:
+    place = Place.find(path, of_app)
+    run = place.load(run_id)
+    if not (run.spec and run.receipt):
+        raise NotFoundError(f"Run {run_id} has made no change.")
+    patch = place.workspace(run).objects.run("diff-tree", "-p", "-M", "--binary", run.spec.head, run.receipt.head_sha)
+    if sys.stdout.isatty():
+        terminal.say(patch.decode(errors="replace"))
+    else:
+        sys.stdout.buffer.write(patch)
+
+
+def report(place: Place, run: Run, as_json: bool, with_ledger: bool) -> None:
+    if as_json:
+        with place.database.read() as session:
+            terminal.say_json(run_json.detail(session, run))
+        if run.reason is Reason.INVALID_CONFIGURATION and not with_ledger:
+            terminal.progress(run.message, "red")
+        return
+    style = "red" if run.finalization_error else _STYLES.get(run.status, "")
+    terminal.say(f"Run {run.id} ({run.kind}): {_state(run)}", f"bold {style}")
+    for line in _explanation(place, run):
+        terminal.say(line)
+    if run.receipt:
+        for warning in run.receipt.warnings:
+            terminal.say(f"\nWarning: {warning}", "bold yellow")
+        terminal.say("\nReceipt" + ("" if run.receipt.verified else " (not verified)"), "bold")
+        for name, value in _receipt(run.receipt):
+            terminal.say(f"  {name:<16}{value}")
+    if with_ledger:
+        terminal.say("\nLedger", "bold")
+        for event in run.history:
+            terminal.say(f"  {event.seq:>3}  {describe(event)}")
+
+
+def _state(run: Run) -> str:
+    qualifier = run.reason or ("not published" if run.finalization_error else None)
+    return f"{run.status} ({qualifier})" if qualifier else run.status
+
+
+def _title(run: Run, with_repo: bool) -> str:
+    title = " ".join(run.title.split())[:60]
+    return f"{run.repo.name}: {title}" if with_repo else title
+
+
+def _explanation(place: Place, run: Run) -> Iterator[str]:
+    yield run.message
+    if run.finalization_error:
+        yield run.finalization_error
+    if run.status.active and not place.state.hosted():
+        resume = f"singular retry {run.id}" if place.repository else "singular serve"
+        yield f"No host is running, so it is paused. `{resume}` goes on."
+    if run.stop and (setback := run.stop.setback):
+        failing = (each.title or each.signature for each in setback.failures)
+        yield from (f"  - {item}" for item in (*setback.items, *failing)[:_LISTED])
+        if setback.detail:
+            yield "\n" + indent("\n".join(setback.detail.splitlines()[-30:]), "    ")
+    if run.summary and not run.status.active:
+        yield f"\nThe maker says:\n{indent(run.summary, '    ')}"
+    if run.reason is Reason.TESTS_CHANGED:
+        yield f"\n{indent(run.history.need(Made).tests_diff, '    ')}"
+    if run.spec and run.pushed:
+        yield f"\nBranch: {run.spec.destination.branch}" + (f"\nPull request: {run.pr_url}" if run.pr_url else "")
+
+
+def _receipt(receipt: Receipt) -> Iterator[tuple[str, str]]:
+    yield "Tree", receipt.tree_sha
+    yield "Commit", f"{receipt.head_sha[:12]}, on {receipt.start_sha[:12]}"
+    yield "Policy", f"{receipt.recipe} recipe, from {(receipt.policy_commit or '')[:12] or 'the working tree'}"
+    for command in receipt.gate.commands:
+        yield "Gate", command.run
+    for name, gate in (
+        ("Before", receipt.before),
+        ("After", receipt.after),
+        ("Original tests", receipt.original_tests),
+    ):
+        if gate:
+            yield name, _gate(gate)
+    if receipt.new_tests_fail_on_old_code is not None:
+        yield "New tests", f"{'fail' if receipt.new_tests_fail_on_old_code else 'also pass'} on the old code"
+    yield "Changed", _some(receipt.changed_files)
+    yield "Test edits", _some(receipt.test_edits)
+    if receipt.tests_lost:
+        yield "Tests lost", _some(receipt.tests_lost)
+    yield "Maker", str(receipt.maker)
+    if receipt.checker and (review := receipt.review):
+        yield "Checker", f"{receipt.checker}: {review.verdict or 'no verdict'}. {' '.join(review.rationale.split())}"
+    about = "about " if receipt.cost_estimated else ""
+    yield "Cost", f"{about}${receipt.cost_usd:.2f}, in {counted(receipt.turns, 'turn')}"
+    for gap in receipt.not_verified:
+        yield "Not verified", gap
+
+
+def _gate(gate: GateSummary) -> str:
+    parts = (
+        outcome(gate.outcome, gate.counts) + (f": {_some(gate.failing)}" if gate.failing else ""),
+        f"coverage {gate.coverage:.2f}%" if gate.coverage is not None else "",
+        f"run {gate.runs} times" if gate.runs > 1 else "",
+    )
+    return "; ".join(filter(None, parts))
+
+
+def _some(names: tuple[str, ...]) -> str:
+    more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
+    return (", ".join(names[:_LISTED]) or "none") + more

@@ -1,0 +1,98 @@
+"""`run`, `retry`, `approve` and `abort`: each commits its rows, sees that a host is running, and follows the run."""
+
+from pathlib import Path
+
+from singular_engine import control
+from singular_engine.cli import terminal
+from singular_engine.cli.follow import follow
+from singular_engine.cli.place import Place
+from singular_engine.cli.reporting import report
+from singular_engine.errors import ConfigurationError
+from singular_engine.model.events import Stopped
+from singular_engine.model.run import Destination, Reason, RunSpec, Status
+from singular_engine.recipes.catalogue import UnknownKindError
+from singular_engine.recipes.policy import load_policy
+from singular_engine.recipes.working_tree import WorkingTree
+from singular_engine.shim.redaction import redact
+from singular_engine.store.runs import Run
+from singular_engine.text import visible
+
+LONGEST_TITLE = 200
+
+
+def start(path: Path, kind: str, goal: str, branch: str | None, as_json: bool) -> int:
+    place, run_id = Place.find(path), control.new_run_id()
+    repository, goal = place.repository, _stored(place, goal)
+    assert repository
+    head, by = repository.head, place.user
+    try:
+        policy = load_policy(WorkingTree(repository.root), kind)
+    except UnknownKindError:
+        raise
+    except ConfigurationError as error:
+        stop = Stopped(status=Status.FAILED, reason=Reason.INVALID_CONFIGURATION, message=str(error))
+        with place.database.write() as session:
+            control.decline(session, run_id, visible(kind), repository.repo, goal[:LONGEST_TITLE], by, stop)
+        return _end(place, place.load(run_id), as_json)
+
+    branch = f"singular/{policy.recipe.kind}-{run_id}" if branch is None else branch
+    repository.require_free(branch)
+    place.require_sandbox()
+    for warning in policy.warnings:
+        terminal.progress(f"Warning: {warning}", "yellow")
+    if repository.dirty:
+        terminal.progress("The run starts from HEAD, without your uncommitted changes.", "yellow")
+    spec = RunSpec(
+        repo=repository.repo,
+        policy=policy,
+        title=goal.partition("\n")[0][:LONGEST_TITLE] or policy.recipe.name,
+        request=goal,
+        head=head,
+        trusted_head=True,
+        destination=Destination(branch=branch),
+        author=repository.author,
+    )
+    with place.database.write() as session:
+        control.start(session, run_id, spec, by)
+    terminal.progress(f"Run {run_id}: {policy.recipe.name}, from {head[:12]}", "bold")
+    return _end(place, follow(place, run_id, seen=1), as_json)
+
+
+def retry(path: Path, of_app: bool, run_id: str, guidance: str, as_json: bool) -> int:
+    place = Place.find(path, of_app)
+    run, by, guidance = place.load(run_id), place.user, _stored(place, guidance)
+    orphaned = run.status.active and not guidance and not of_app and not place.state.hosted()
+    if not orphaned:  # after a reboot, a run needs only a new host
+        head = place.repository and run.spec and place.repository.tip(run.spec.destination.branch)
+        with place.database.write() as session:
+            control.retry(session, run_id, by, guidance, head or None)
+    return _end(place, follow(place, run_id, seen=len(run.history.events)), as_json)
+
+
+def approve(path: Path, of_app: bool, run_id: str, as_json: bool) -> int:
+    place = Place.find(path, of_app)
+    run, by = place.load(run_id), place.user
+    with place.database.write() as session:
+        control.approve(session, run_id, by)
+    return _end(place, follow(place, run_id, seen=len(run.history.events)), as_json)
+
+
+def abort(path: Path, of_app: bool, run_id: str, as_json: bool) -> None:
+    place = Place.find(path, of_app)
+    run, by = place.load(run_id), place.user
+    with place.database.write() as session:
+        control.abort(session, run_id, by)
+    _end(place, follow(place, run_id, seen=len(run.history.events)), as_json)
+
+
+def _stored(place: Place, text: str) -> str:
+    return redact(visible(text), place.sandbox.secrets()).strip()
+
+
+def _end(place: Place, run: Run, as_json: bool) -> int:
+    report(place, run, as_json, with_ledger=False)
+    if run.status is Status.AWAITING_HUMAN:
+        return 3
+    if run.reason is Reason.INVALID_CONFIGURATION:
+        return 2
+    return 1 if run.status in (Status.FAILED, Status.ABORTED) or run.finalization_error else 0

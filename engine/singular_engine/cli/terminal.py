@@ -1,0 +1,29 @@
+"""Writes to the terminal. Text from a log or an agent is never markup, and holds no escape sequence."""
+
+import json
+import sys
+
+from rich.console import Console
+from rich.text import Text
+
+from singular_engine.text import visible
+
+
+def say(text: str = "", style: str = "") -> None:
+    Console(file=sys.stdout, soft_wrap=True).print(Text(visible(text), style))
+
+
+def progress(text: str, style: str = "") -> None:
+    Console(file=sys.stderr, soft_wrap=True).print(Text(visible(text), style))
+
+
+def say_json(value: object) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def say_table(rows: list[tuple[str, ...]]) -> None:
+    """The first row is the heading, and the last column may be of any length."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for number, row in enumerate(rows):
+        cells = (cell.ljust(width) for cell, width in zip(row, widths, strict=True))
+        say("  ".join(cells).rstrip(), "" if number else "bold")

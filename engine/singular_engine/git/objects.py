@@ -1,0 +1,152 @@
+"""A private bare repository: reads its commits, compares them, and writes new ones."""
+
+import os
+import shutil
+import tempfile
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from singular_engine.git.program import CONFIG, Git
+from singular_engine.model.change import FileChange, Overlay
+from singular_engine.model.run import Author
+
+SUBMODULE = "160000"
+EXECUTABLE = "100755"
+PLAIN = "100644"
+
+# What running the tests leaves behind, in a project that forgot to ignore it. A .gitignore can say otherwise.
+_DEBRIS = (
+    *("__pycache__/", "*.pyc", "*.egg-info/", ".venv/", ".tox/", ".nox/", ".hypothesis/"),
+    *(".pytest_cache/", ".mypy_cache/", ".ruff_cache/", ".coverage", "coverage.xml", "/htmlcov/"),
+    *("node_modules/", ".nyc_output/", "/target/debug/", "/target/.rustc_info.json", "/target/CACHEDIR.TAG"),
+)
+
+
+class Entry(NamedTuple):
+    mode: str
+    sha: str
+    size: int
+
+
+class Tree:
+    """A commit's files. Implements `Files`."""
+
+    def __init__(self, objects: "Objects", commit: str) -> None:
+        self._objects = objects
+        self._contents: dict[str, bytes] = {}
+        self.entries: dict[str, Entry] = {}
+        for line in objects.run("ls-tree", "-rzl", commit).split(b"\0")[:-1]:
+            facts, _, path = os.fsdecode(line).partition("\t")
+            mode, _, sha, size = facts.split()
+            self.entries[path] = Entry(mode, sha, int(size) if size.isdigit() else 0)
+
+    def read(self, path: str) -> bytes | None:
+        entry = self.entries.get(path)
+        if entry is None or entry.mode == SUBMODULE:
+            return None
+        if path not in self._contents:
+            self._contents[path] = self._objects.run("cat-file", "blob", entry.sha)
+        return self._contents[path]
+
+    def names(self, folder: str) -> list[str]:
+        return sorted(self._folders.get(folder.strip("/"), ()))
+
+    @property
+    def submodules(self) -> dict[str, str]:
+        return {path: entry.sha for path, entry in self.entries.items() if entry.mode == SUBMODULE}
+
+    def changes_to(self, other: "Tree") -> tuple[FileChange, ...]:
+        old, new = self.entries, other.entries
+
+        def status(path: str) -> Literal["added", "modified", "deleted"]:
+            return "added" if path not in old else "modified" if path in new else "deleted"
+
+        differing = sorted(path for path in old.keys() | new.keys() if old.get(path) != new.get(path))
+        return tuple(FileChange.model_construct(path=path, status=status(path)) for path in differing)
+
+    @cached_property
+    def _folders(self) -> dict[str, set[str]]:
+        folders: dict[str, set[str]] = defaultdict(set)
+        for path in self.entries:
+            while path:
+                path, _, name = path.rpartition("/")
+                folders[path].add(name)
+        return folders
+
+
+class Objects:
+    def __init__(self, git: Git, folder: Path) -> None:
+        self.git, self.folder = git, folder
+        self._trees: dict[str, Tree] = {}
+
+    def create(self, borrowing: "Objects | None" = None) -> None:
+        """Safe to repeat and to race. `borrowing` is a repository whose objects this one may use."""
+        if not self.folder.exists():
+            self.folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=self.folder.parent) as scratch:
+                draft = Path(scratch, "new.git")
+                self.git.run(draft, "init", "--quiet", "--bare", "--template=")
+                (draft / "info").mkdir()
+                (draft / "info/attributes").write_text("* !diff !filter\n")  # a change cannot hide or run itself
+                (draft / "info/exclude").write_text("".join(f"{pattern}\n" for pattern in _DEBRIS))
+                with (draft / "config").open("a") as config:  # git in a sandbox has no other configuration
+                    config.write(CONFIG.read_text())
+                if borrowing:
+                    (draft / "objects/info/alternates").write_text(f"{borrowing.folder}/objects\n")
+                try:
+                    draft.rename(self.folder)
+                except OSError:
+                    if not self.folder.exists():
+                        raise
+        if borrowing and (shallow := borrowing.folder / "shallow").exists():
+            shutil.copyfile(shallow, self.folder / "shallow")
+
+    def run(self, *arguments: str, allow: int = 0) -> bytes:
+        return self.git.run(self.folder, *arguments, allow=allow)
+
+    def copy_from(self, other: "Objects", commit: str) -> None:
+        self.run("fetch", "--quiet", "--no-tags", "--update-shallow", "--", str(other.folder), commit)
+
+    def files(self, commit: str) -> Tree:
+        if commit not in self._trees:
+            self._trees[commit] = Tree(self, commit)
+        return self._trees[commit]
+
+    def has(self, commit: str) -> bool:
+        return bool(self.run("rev-parse", "--quiet", "--verify", f"{commit}^{{commit}}", allow=1))
+
+    def tree_of(self, commit: str) -> str:
+        return self.run("rev-parse", f"{commit}^{{tree}}").decode().strip()
+
+    def fork_point(self, one: str, other: str) -> str | None:
+        return self.run("merge-base", one, other, allow=1).decode().strip() or None
+
+    def diff(self, old: str, new: str, paths: Sequence[str] = ()) -> str:
+        """As a reader wants it: renames found, and binary files only named."""
+        output = self.run("diff-tree", "-p", "-M", "--no-ext-diff", "--no-textconv", old, new, "--", *paths)
+        return output.decode(errors="replace")
+
+    def commit(self, tree: str, parent: str, message: str, author: Author, when: float) -> str:
+        """The same arguments give the same commit, so a step that is repeated publishes nothing new."""
+        who = {"NAME": author.name, "EMAIL": author.email, "DATE": f"@{int(when)} +0000"}
+        env = {f"GIT_{role}_{key}": value for role in ("AUTHOR", "COMMITTER") for key, value in who.items()}
+        output = self.git.run(self.folder, "commit-tree", tree, "-p", parent, stdin=message.encode(), env=env)
+        return output.decode().strip()
+
+    def mix(self, commit: str, other: str, overlay: Overlay) -> str:
+        """The tree of `commit`, with the overlay's paths taken from `other` or rewritten."""
+        ours, theirs = self.files(commit).entries, self.files(other).entries
+        wanted = {path: theirs.get(path) for path in overlay.take}
+        for path, text in overlay.write.items():
+            sha = self.git.run(self.folder, "hash-object", "-w", "--stdin", stdin=text.encode()).decode().strip()
+            wanted[path] = Entry(ours[path].mode if path in ours else PLAIN, sha, 0)
+        gone = Entry("0", "0" * len(commit), 0)
+        lines = (f"{(entry or gone).mode} {(entry or gone).sha}\t{path}\0" for path, entry in wanted.items())
+        with tempfile.TemporaryDirectory(dir=self.folder.parent) as scratch:
+            env = {"GIT_INDEX_FILE": f"{scratch}/index"}
+            self.git.run(self.folder, "read-tree", commit, env=env)
+            self.git.run(self.folder, "update-index", "-z", "--index-info", stdin=os.fsencode("".join(lines)), env=env)
+            return self.git.run(self.folder, "write-tree", env=env).decode().strip()

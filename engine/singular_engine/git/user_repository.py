@@ -1,0 +1,92 @@
+"""The repository that a local command works on. Git runs here as the user would run it, and changes no file."""
+
+import os
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from singular_engine.errors import ConfigurationError
+from singular_engine.model.run import Author, Repo
+
+
+@dataclass(frozen=True)
+class UserRepository:
+    root: Path
+
+    @classmethod
+    def around(cls, path: Path) -> "UserRepository":
+        top = _git(path, "rev-parse", "--show-toplevel")
+        if top.returncode:
+            said = top.stderr.strip().removeprefix("fatal: ")
+            raise ConfigurationError(f"Run this in a git repository, or name one with --repo. git says: {said}")
+        return cls(Path(top.stdout.removesuffix("\n")))
+
+    @property
+    def repo(self) -> Repo:
+        return Repo(key="local", name=str(self.root))
+
+    @property
+    def head(self) -> str:
+        if commit := self._ask("rev-parse", "--quiet", "--verify", "HEAD^{commit}"):
+            return commit
+        raise ConfigurationError("The repository has no commit yet. Commit the code first.")
+
+    @property
+    def dirty(self) -> bool:
+        return bool(self._ask("status", "--porcelain"))
+
+    @property
+    def author(self) -> Author:
+        default = Author()
+        return Author(name=self.user_name or default.name, email=self._ask("config", "user.email") or default.email)
+
+    @property
+    def user_name(self) -> str:
+        return self._ask("config", "user.name")
+
+    def tip(self, branch: str) -> str | None:
+        return self._ask("rev-parse", "--quiet", "--verify", f"refs/heads/{branch}") or None
+
+    def require_free(self, branch: str) -> None:
+        if branch.startswith("-") or branch == "HEAD" or _git(self.root, "check-ref-format", f"h/{branch}").returncode:
+            raise ConfigurationError(f"{branch!r} is not a name that git allows for a branch.")
+        for other in self._ask("for-each-ref", "--format=%(refname:strip=2)", "refs/heads").split("\n"):
+            if f"{branch}/".startswith(f"{other}/") or other.startswith(f"{branch}/"):
+                raise ConfigurationError(f"The branch {other} already exists. Name a new one with --branch.")
+
+    def snapshot(self) -> str:
+        """A commit of the working tree that no branch points at, as `git stash create` makes. HEAD if it is clean."""
+        head = self.head
+        if not self.dirty:
+            return head
+        with tempfile.TemporaryDirectory() as scratch:
+            env = {"GIT_INDEX_FILE": f"{scratch}/index"}
+            self._need("read-tree", head, env=env)
+            self._need("add", "--all", env=env)
+            tree = self._need("write-tree", env=env)
+        who = {f"GIT_{role}_{key}": "Singular" for role in ("AUTHOR", "COMMITTER") for key in ("NAME", "EMAIL")}
+        return self._need("commit-tree", "--no-gpg-sign", tree, "-p", head, "-m", "Uncommitted changes", env=who)
+
+    def _ask(self, *arguments: str) -> str:
+        return _git(self.root, *arguments).stdout.removesuffix("\n")
+
+    def _need(self, *arguments: str, env: dict[str, str]) -> str:
+        done = _git(self.root, *arguments, env=env)
+        if done.returncode:
+            raise ConfigurationError(f"git {arguments[0]} failed: {done.stderr.strip()}")
+        return done.stdout.strip()
+
+
+def _git(folder: Path, *arguments: str, env: dict[str, str] | None = None) -> "subprocess.CompletedProcess[str]":
+    try:
+        return subprocess.run(
+            ("git", "-C", folder, "--no-optional-locks", *arguments),
+            env=os.environ | (env or {}),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="surrogateescape",
+        )
+    except FileNotFoundError:
+        raise ConfigurationError("git is not on PATH. Install it.") from None

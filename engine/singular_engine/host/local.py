@@ -1,0 +1,37 @@
+"""The host of a local repository's runs. Commands start it, detached, and it leaves when nothing is left to do."""
+
+import os
+import sys
+from pathlib import Path
+
+from singular_engine.host.host import Host, HostRunningError
+from singular_engine.host.state import State
+from singular_engine.reconcile.recover import has_work
+from singular_engine.remote import LocalRemote
+from singular_engine.settings import Settings, load_settings
+
+
+def serve(root: Path) -> None:
+    settings = load_settings(Settings)
+    state = State.of_repository(root, settings.home)
+    database = state.open()
+    while True:
+        host = Host(state, database, settings, lambda spec: LocalRemote(root))
+        try:
+            host.start()
+        except HostRunningError:
+            return
+        while not host.idle.wait(5):
+            if not state.database_file.exists():  # the repository has been deleted
+                return
+        host.stop()
+        # A command that committed a moment ago saw the lock held, and so started no host of its own.
+        with database.read() as session:
+            if not has_work(session):
+                return
+
+
+if __name__ == "__main__":
+    serve(Path(sys.argv[1]))
+    sys.stderr.flush()
+    os._exit(0)  # the job queue's threads would hold up a normal exit

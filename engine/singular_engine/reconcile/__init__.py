@@ -1,0 +1,1 @@
+"""The only scheduler: applies the policy's decisions to the tables."""

@@ -1,0 +1,23 @@
+"""Takes an attempt's outcome into the ledger."""
+
+from sqlmodel import Session
+
+from singular_engine.model.events import Gated
+from singular_engine.policy.triage import flaked
+from singular_engine.steps.site import Outcome
+from singular_engine.store import ledger, runs
+from singular_engine.store.tables import AttemptRow, TaskRow
+
+
+def record(session: Session, attempt_id: str, outcome: Outcome) -> TaskRow | None:
+    """The task, which is now free to advance. None when the attempt was recorded already, so that it counts once."""
+    attempt = session.get(AttemptRow, attempt_id)
+    if attempt is None:
+        return None
+    task, run = session.get_one(TaskRow, (attempt.run_id, attempt.task_id)), runs.row(session, attempt.run_id)
+    session.delete(attempt)
+    task.attempt_id = None
+    event = ledger.append(session, run, outcome.event.model_copy(update={"attempt": attempt_id}), outcome.documents)
+    if isinstance(event, Gated) and flaked(ledger.history(session, run.id)):
+        run.flaked_at = event.at
+    return task

@@ -1,0 +1,96 @@
+"""What the steps that call an agent have in common."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from singular_engine.agents import providers
+from singular_engine.agents.turn import COMMAND_NAME, Turn, TurnResult
+from singular_engine.git.checkout import Checkout
+from singular_engine.model.agent import Agent, Conversation, Fault, Role
+from singular_engine.model.events import Event, Interrupted
+from singular_engine.policy.budget import seconds_left
+from singular_engine.policy.facts import Facts
+from singular_engine.shim.job import Command, Exit, Job
+from singular_engine.steps import furnish
+from singular_engine.steps.site import Attempt, Outcome, Site
+
+LONGEST_TURN = 2 * 3600
+
+
+def turn_of(
+    attempt: Attempt, agent: Agent, role: Role, checkout: Checkout, conversation: Conversation | None = None
+) -> Turn:
+    site = attempt.site
+    return Turn(
+        agent=agent,
+        role=role,
+        run_id=site.run_id,
+        task_id=site.task_id,
+        workspace=checkout.tree,
+        home=site.workspace.agent_home(role),
+        scratch=site.spool.folder / "scratch",
+        prompt=site.spool.folder / "prompt.md",
+        timeout=min(LONGEST_TURN, seconds_left(Facts(site.spec, attempt.history))),
+        budget_usd=attempt.budget_usd,
+        conversation=conversation,
+    )
+
+
+def job_for(
+    site: Site, turn: Turn, checkout: Checkout, prompt: str, before: Sequence[Command], after: Sequence[Command] = ()
+) -> Job:
+    """Only the maker can write its checkout: it is the mount that makes the others read-only, not their CLI."""
+    for folder in (turn.home, turn.scratch):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    turn.prompt.write_text(site.clean(prompt), encoding="utf-8")
+    launch = providers.launch(turn, site.settings)
+    access, making = furnish.project_access(site, checkout), turn.role is Role.MAKER
+    listed = access.network if isinstance(access.network, tuple) else ()
+    access = replace(
+        access,
+        writable=(turn.scratch, *((checkout.tree, checkout.home) if making else ())),
+        readable=(checkout.tree, *access.readable, turn.prompt, *launch.readable),
+        hidden=launch.hidden,
+        home=turn.home,
+        network=(*listed, *launch.hosts) if launch.hosts and access.network != "public" else access.network,
+        cache=access.cache if making else None,
+        services=site.spec.policy.config.services if making else (),
+    )
+    agent = site.sandbox.confine(replace(launch.command, keep_going=True), access, site.spool)
+    return site.job([*before, agent, *after], *launch.secrets)
+
+
+def read_only(site: Site, commit: str) -> tuple[Checkout, Command]:
+    """A checkout that holds the commit and nothing else."""
+    checkout = site.workspace.checkout("review")
+    checkout.start_afresh()
+    checkout.point_at(commit)
+    return checkout, furnish.check_out(site, "checkout", checkout, commit)
+
+
+def result_of(site: Site, step: str, turn: Turn, ending: Exit | None) -> TurnResult | Outcome:
+    """An outcome when the turn says nothing about the work. It is charged all the same."""
+    stdout, ended = site.spool.stdout(COMMAND_NAME), ending.commands.get(COMMAND_NAME) if ending else None
+    result = TurnResult(conversation=turn.conversation)
+    if ended or (ending is None and stdout.exists()):
+        result = providers.conclude(turn, site.settings, stdout, site.spool.stderr(COMMAND_NAME), ended)
+    fault = site.mishap(step, ending, COMMAND_NAME, furnish.INSTALL, furnish.OPTIONAL)
+    if result.fault and (fault is None or fault.fault is Fault.INFRASTRUCTURE):
+        message = site.clean(result.problem)
+        fault = Interrupted(step=step, fault=result.fault, message=message, retry_after=result.retry_after)
+    if fault is None:
+        return replace(result, text=site.clean(result.text), structured=_cleaned(site, result.structured))
+    return Outcome(charged(fault.model_copy(update={"conversation": result.conversation}), result))
+
+
+def charged(event: Event, result: TurnResult) -> Event:
+    return event.model_copy(update={"cost_usd": result.cost_usd, "cost_estimated": result.estimated})
+
+
+def _cleaned(site: Site, answer: object, depth: int = 3) -> object:
+    """Redacted before any of it is cut or stored. No answer has text that lies deeper than `depth`."""
+    if isinstance(answer, dict):
+        return {key: _cleaned(site, value, depth - 1) for key, value in answer.items()} if depth else None
+    if isinstance(answer, list):
+        return [_cleaned(site, value, depth - 1) for value in answer] if depth else None
+    return site.clean(answer) if isinstance(answer, str) else answer

@@ -1,0 +1,140 @@
+"""The commands that bring a checkout to a commit, with its dependencies installed."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from singular_engine.gates.manifests import is_manifest
+from singular_engine.git import transfer
+from singular_engine.git.checkout import Checkout
+from singular_engine.git.missing import submodule_urls
+from singular_engine.host.access import Access, PackageCache
+from singular_engine.shim.job import Command
+from singular_engine.steps.site import Site
+
+INSTALL = "install"
+OPTIONAL = "optional-"
+"""Starts the name of a command whose failure only leaves something missing, which the gate then shows."""
+
+PROJECT_PROGRAMS = (".venv/bin", "node_modules/.bin")
+_GIT_SECONDS = 600
+
+
+def furnish(site: Site, checkout: Checkout, commit: str, prewarm: str | None, *, untouched: bool) -> list[Command]:
+    """Reuses the checkout's install where it still fits. No agent has had a hand in an `untouched` commit."""
+    if _still_installed(checkout, commit, prewarm):
+        checkout.point_at(commit)
+        return [check_out(site, "checkout", checkout, commit)]
+    checkout.start_afresh()
+    checkout.point_at(commit)
+    commands = []
+    if prewarm and site.install_secrets and not untouched:
+        # An agent's manifest may run anything, so it gets no secrets. The original one fetches what needs them first.
+        commands.append(check_out(site, "checkout-original", checkout, site.spec.head))
+        first = _install(site, f"{OPTIONAL}install", checkout, prewarm, site.spec.head, untouched=True)
+        commands.append(replace(first, keep_going=True))
+    commands += [check_out(site, "checkout", checkout, commit), *_submodules(site, checkout, commit)]
+    if prewarm:
+        commands.append(_install(site, INSTALL, checkout, prewarm, commit, untouched))
+        commands.append(check_out(site, "restore", checkout, commit))  # an install may rewrite a lock file
+    return [*commands, checkout.recording("record", commit)]
+
+
+def fits(checkout: Checkout, installed_at: str, commit: str, prewarm: str | None) -> bool:
+    """Whether two commits ask for the same dependencies."""
+    old, new = checkout.objects.files(installed_at), checkout.objects.files(commit)
+    manifests = prewarm and any(is_manifest(change.path, prewarm) for change in old.changes_to(new))
+    return not manifests and old.submodules == new.submodules
+
+
+def check_out(site: Site, name: str, checkout: Checkout, commit: str) -> Command:
+    return git_in(site, name, checkout, "read-tree", "-u", "--reset", commit, writable=(checkout.tree, checkout.admin))
+
+
+def git_in(
+    site: Site,
+    name: str,
+    checkout: Checkout,
+    *arguments: str,
+    writable: tuple[Path, ...] = (),
+    env: Mapping[str, str] = {},
+    script: bool = False,
+) -> Command:
+    """Git on files that an agent or a gate could write, and so in the sandbox. A `script` is bash, with git as $0."""
+    git = site.workspace.git.program
+    argv = (site.sandbox.bash, "-e", "-o", "pipefail", "-c", arguments[0], git, *arguments[1:]) if script else None
+    place = {"GIT_DIR": str(checkout.admin), "GIT_WORK_TREE": str(checkout.tree), "GIT_CONFIG_NOSYSTEM": "1"}
+    command = Command(name, argv or (git, *arguments), str(checkout.tree), _GIT_SECONDS, {**place, **env}, output="raw")
+    access = Access(
+        writable=writable,
+        readable=(checkout.tree, *git_data(site, checkout)),
+        toolchains=not git.startswith(("/usr/", "/bin/")),
+    )
+    return site.sandbox.confine(command, access, site.spool)
+
+
+def git_data(site: Site, checkout: Checkout) -> tuple[Path, ...]:
+    """What must be mounted read-only for `git diff` and `git log` to work in a checkout."""
+    return (checkout.tree / ".git", site.workspace.objects.folder, site.workspace.mirror.folder / "objects")
+
+
+def project_access(site: Site, checkout: Checkout) -> Access:
+    """What the repository's own commands may reach."""
+    return Access(
+        writable=(checkout.tree,),
+        readable=git_data(site, checkout),
+        home=checkout.home,
+        network=site.spec.policy.config.network,
+        toolchains=True,
+        cache=PackageCache(site.workspace.cache),
+    )
+
+
+def project_command(site: Site, command: Command, checkout: Checkout, access: Access) -> Command:
+    """One of the repository's own shell commands. `command.argv` holds just its text."""
+    argv = (site.sandbox.bash, "-e", "-o", "pipefail", "-c", *command.argv)
+    env = {"CI": "true", **site.spec.policy.config.env, **command.env}
+    confined = site.sandbox.confine(replace(command, argv=argv, env=env), access, site.spool)
+    folders = dict.fromkeys(
+        Path(top, programs) for top in (command.cwd, checkout.tree) for programs in PROJECT_PROGRAMS
+    )
+    return replace(confined, env={**confined.env, "PATH": ":".join((*map(str, folders), confined.env["PATH"]))})
+
+
+def longest_command(site: Site) -> float:
+    """In seconds. No one command may outlast the whole run's budget."""
+    policy = site.spec.policy
+    return 60 * min(policy.config.gate_minutes, policy.recipe.max_minutes or policy.config.gate_minutes)
+
+
+def _still_installed(checkout: Checkout, commit: str, prewarm: str | None) -> bool:
+    install = checkout.install()
+    if install is None or not fits(checkout, install.commit, commit, prewarm):
+        return False
+    changes = checkout.objects.files(install.commit).changes_to(checkout.objects.files(commit))
+    return not checkout.built_from(install, [change.path for change in changes]) and checkout.sweep(install, commit)
+
+
+def _install(site: Site, name: str, checkout: Checkout, prewarm: str, commit: str, untouched: bool) -> Command:
+    cache = PackageCache(site.workspace.cache, writable=site.spec.trusted_head and commit == site.spec.head)
+    secrets = site.install_secrets if untouched else {}
+    command = Command(name, (prewarm,), str(checkout.tree), longest_command(site), secrets)
+    return project_command(site, command, checkout, replace(project_access(site, checkout), cache=cache))
+
+
+def _submodules(site: Site, checkout: Checkout, commit: str) -> Iterator[Command]:
+    """Their files, without a repository of their own for an agent to plant things in."""
+    objects = site.workspace.objects
+    submodules = objects.files(commit).submodules
+    urls = submodule_urls(objects, commit) if submodules else {}
+    for number, (path, sha) in enumerate(submodules.items()):
+        if not objects.has(sha):
+            if (source := site.remote.submodule(path, urls.get(path, ""))) is None:
+                continue
+            label = site.spool.folder.name
+            fetch = transfer.fetch(f"{OPTIONAL}fetch-{number}", site.workspace.mirror, source, [sha], label)
+            yield replace(fetch, keep_going=True)
+        env = {"GIT_WORK_TREE": str(checkout.tree / path), "GIT_INDEX_FILE": str(checkout.admin / f"index-{number}")}
+        name, writable = f"{OPTIONAL}submodule-{number}", (checkout.tree, checkout.admin)
+        populate = git_in(site, name, checkout, "read-tree", "-u", "--reset", sha, writable=writable, env=env)
+        yield replace(populate, keep_going=True)

@@ -1,0 +1,98 @@
+"""Runs the gate for a purpose. The purpose decides the tree: the old one, the new one, or a mix of the two."""
+
+from singular_engine.gates import originals
+from singular_engine.gates.commands import testing_commands
+from singular_engine.gates.erosion import erosion
+from singular_engine.gates.matching import same_failure
+from singular_engine.model.change import Overlay
+from singular_engine.model.events import Gated, Made, Prepared
+from singular_engine.model.gate import CaseStatus, Erosion, Inventory
+from singular_engine.model.orders import Purpose, RunGate
+from singular_engine.shim.job import Exit, Job
+from singular_engine.steps import documents, furnish, trial
+from singular_engine.steps.site import Attempt, Outcome
+from singular_engine.steps.trial import Shown, Trial
+
+_TRIAL = "trial.json"
+# A change may make a gate that passed this many times slower, and this many seconds on top, before it counts as a hang.
+SLOWDOWN, SLACK = 10, 60
+
+
+def plan(attempt: Attempt, order: RunGate) -> Job:
+    site, gate = attempt.site, attempt.history.need(Prepared).gate
+    commit = _commit(attempt, order.purpose)
+    mixed = order.purpose in (Purpose.ORIGINAL_TESTS, Purpose.RED_PROOF)
+    planned = Trial(
+        gate=gate,
+        commands=testing_commands(gate, site.workspace.objects.files(commit)) if mixed else gate.commands,
+        commit=commit,
+        untouched=commit == site.spec.head or order.purpose is Purpose.BASE,
+        vouched=order.vouched,
+        timeout=_timeout(attempt, order.purpose),
+    )
+    (site.spool.folder / _TRIAL).write_text(planned.model_dump_json())
+    return trial.plan(site, planned)
+
+
+def conclude(attempt: Attempt, order: RunGate, ending: Exit | None) -> Outcome:
+    site, history, purpose = attempt.site, attempt.history, order.purpose
+    planned = Trial.model_validate_json((site.spool.folder / _TRIAL).read_bytes())
+    shown = trial.conclude(site, planned, ending)
+    if not isinstance(shown, Shown):
+        return Outcome(shown)
+    about_change = purpose not in (Purpose.BEFORE, Purpose.BASE)
+    ci = site.spec.ci if purpose is Purpose.BEFORE and planned.untouched else None
+    gated = Gated(
+        purpose=purpose,
+        tree=history.need(Made).tree if about_change else site.workspace.objects.tree_of(planned.commit),
+        reading=shown.reading,
+        vouched=order.vouched,
+        erosion=_erosion(attempt, purpose, shown),
+        matches_ci=same_failure(shown.reading, ci.excerpt) if ci else None,
+        missing=shown.missing,
+    )
+    evidence = documents.of_gate(site, planned, shown, purpose)
+    return Outcome(gated, evidence | ({documents.INVENTORY: shown.inventory} if purpose is Purpose.BEFORE else {}))
+
+
+def tests_before(attempt: Attempt) -> Inventory:
+    """Every test that the gate reported on the untouched code."""
+    before = attempt.history.stint.gates(Purpose.BEFORE)
+    saved = attempt.documents(before[0].seq).get(documents.INVENTORY) if before else None
+    return {test: CaseStatus(status) for test, status in (saved or {}).items()}
+
+
+def _commit(attempt: Attempt, purpose: Purpose) -> str:
+    prepared, objects = attempt.history.need(Prepared), attempt.site.workspace.objects
+    if purpose is Purpose.BEFORE:
+        return prepared.commit
+    if purpose is Purpose.BASE:
+        return prepared.fork_point or prepared.commit
+    made = attempt.history.need(Made)
+    sides = (made.changes, objects.files(prepared.commit), objects.files(made.commit), prepared.gate)
+    if purpose is Purpose.ORIGINAL_TESTS:
+        overlay = originals.original_tests(*sides, known_tests=tests_before(attempt))
+        return _mix(attempt, made.commit, prepared.commit, overlay)
+    if purpose is Purpose.RED_PROOF:
+        return _mix(attempt, prepared.commit, made.commit, originals.new_tests(*sides))
+    return made.commit
+
+
+def _mix(attempt: Attempt, commit: str, other: str, overlay: Overlay) -> str:
+    objects, spec = attempt.site.workspace.objects, attempt.site.spec
+    return objects.commit(objects.mix(commit, other, overlay), commit, "A trial", spec.author, attempt.created_at)
+
+
+def _timeout(attempt: Attempt, purpose: Purpose) -> float:
+    """A gate that failed may have stopped early, so only one that passed says how long a gate should take."""
+    longest = furnish.longest_command(attempt.site)
+    passes = [each.reading for each in attempt.history.stint.gates(Purpose.BEFORE) if each.reading.outcome.green]
+    if not passes or purpose in (Purpose.BEFORE, Purpose.BASE):
+        return longest
+    return min(longest, SLOWDOWN * sum(command.seconds for command in passes[0].commands) + SLACK)
+
+
+def _erosion(attempt: Attempt, purpose: Purpose, shown: Shown) -> Erosion:
+    if purpose not in (Purpose.CHANGE, Purpose.ORIGINAL_TESTS):
+        return Erosion()
+    return erosion(tests_before(attempt), shown.inventory)

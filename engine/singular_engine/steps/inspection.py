@@ -1,0 +1,77 @@
+"""What the host sees in a maker's commit before anything runs it."""
+
+import os
+from collections.abc import Iterator, Sequence
+
+from singular_engine.gates import originals
+from singular_engine.gates.manifests import reverted_bumps
+from singular_engine.git.objects import Tree
+from singular_engine.model.change import FileChange
+from singular_engine.model.events import Blocked, Made, Prepared
+from singular_engine.model.run import Reason
+from singular_engine.policy.scope import protected
+from singular_engine.shim.redaction import find_secrets
+from singular_engine.steps.gate import tests_before
+from singular_engine.steps.prepare import runner_paths
+from singular_engine.steps.site import Attempt, Site
+from singular_engine.text import shortened, spelt_out
+
+MOST_FILES = 5000
+MOST_BYTES = 50 * 1024 * 1024
+_TESTS_DIFF = 20_000
+
+
+def oversized(site: Site, start: str, commit: str) -> Blocked | None:
+    old, new = (site.workspace.objects.files(each) for each in (start, commit))
+    changes = old.changes_to(new)
+    size = sum(new.entries[change.path].size for change in changes if change.path in new.entries)
+    if len(changes) <= MOST_FILES and size <= MOST_BYTES:
+        return None
+    message = (
+        f"The turn changed {len(changes):,} files, of {size >> 20} MiB, and the limit is {MOST_FILES:,} files or "
+        f"{MOST_BYTES >> 20} MiB. If those are build products, add them to .gitignore and start a new run."
+    )
+    return Blocked(reason=Reason.NOT_DELIVERABLE, message=message)
+
+
+def inspected(attempt: Attempt, made: Made) -> Made:
+    site, prepared, objects = attempt.site, attempt.history.need(Prepared), attempt.site.workspace.objects
+    old, new = objects.files(prepared.commit), objects.files(made.commit)
+    changes = old.changes_to(new)
+    # A name that is not UTF-8 cannot be stored, so the later proofs could not be sure to act on the same file.
+    unnameable = [change.path for change in changes if _storable(change.path) != change.path]
+    changes = tuple(FileChange(path=_storable(change.path), status=change.status) for change in changes)
+    paths = [change.path for change in changes]
+    moved = [path for path in {*old.submodules, *new.submodules} if old.entries.get(path) != new.entries.get(path)]
+    fixed = (*runner_paths(site), *map(_storable, (*unnameable, *moved)))
+    sides = (changes, old, new, prepared.gate)
+    edited = originals.edited_tests(*sides)
+    origin = objects.files(prepared.fork_point) if prepared.fork_point else None
+    tests_diff = objects.diff(prepared.commit, made.commit, edited[:200]) if edited else ""
+    findings = {
+        "changes": changes,
+        "protected": protected(paths, site.spec.policy.recipe.readonly, fixed),
+        "secrets": tuple(_secrets(site, changes, old, new)),
+        "reverted_bumps": reverted_bumps(changes, origin, objects.files(site.spec.head), new) if origin else (),
+        "edited_tests": edited,
+        "tests_diff": shortened(site.clean(spelt_out(tests_diff)), _TESTS_DIFF),
+        "touches_tests": bool(originals.original_tests(*sides, known_tests=tests_before(attempt)).paths),
+        "adds_tests": bool(originals.new_tests(*sides).paths),
+    }
+    return made.model_copy(update=findings)
+
+
+def _storable(path: str) -> str:
+    return os.fsencode(path).decode(errors="backslashreplace")
+
+
+def _secrets(site: Site, changes: Sequence[FileChange], old: Tree, new: Tree) -> Iterator[str]:
+    """Looks at the lines that the change adds, binary files included. What was only moved is not new."""
+    before = (old.read(change.path) or b"" for change in changes)
+    existing = {line for content in before for line in content.splitlines() if not line.startswith(b"-----")}
+    for change in changes:
+        lines = (new.read(change.path) or b"").splitlines()
+        added = b"\n".join(line for line in lines if line not in existing).decode(errors="replace")
+        name = change.path if change.status == "added" else ""
+        if kinds := find_secrets(f"{name}\n{added}", site.secrets):
+            yield site.clean(f"{change.path}: {', '.join(dict.fromkeys(kinds))}")

@@ -1,0 +1,122 @@
+"""A maker's turn, and the host's snapshot of whatever it left in its worktree."""
+
+import os
+import shutil
+import subprocess
+from dataclasses import replace
+
+from singular_engine.agents import prompts
+from singular_engine.agents.turn import Turn, TurnResult
+from singular_engine.git.checkout import Checkout
+from singular_engine.git.program import GitError
+from singular_engine.model.agent import Fault, Role
+from singular_engine.model.events import Event, FollowedUp, Interrupted, Made, Prepared
+from singular_engine.model.orders import Make
+from singular_engine.policy.facts import Facts
+from singular_engine.shim.job import Command, Exit, Job
+from singular_engine.steps import agent_turn, documents, furnish, inspection
+from singular_engine.steps.site import Attempt, Outcome
+from singular_engine.text import inert_line, shortened
+
+SUMMARY_LIMIT = 8000
+
+# Unlike `git add`, these commands never run git inside a repository that the agent has nested in the worktree.
+# ls-files names such a repository with a trailing slash, and update-index passes over it.
+_SNAPSHOT = """
+cp -p "$GIT_DIR/index" "$GIT_INDEX_FILE"
+"$0" diff-files -z --name-only --diff-filter=D --ignore-submodules=all | "$0" update-index -z --force-remove --stdin
+"$0" ls-files -z --modified --others --exclude-standard --exclude-from="$1" > "$2"
+"$0" update-index -z --add --remove --replace --stdin < "$2"
+"$0" write-tree
+"""
+# The index stays at the starting commit, so that `git diff` shows the maker its whole change.
+_RESUME = """
+"$0" read-tree -u --reset "$1"
+"$0" read-tree "$2"
+"$0" update-index -q --refresh
+"""
+
+
+def plan(attempt: Attempt, order: Make) -> Job:
+    site, turn = attempt.site, _turn(attempt)
+    checkout = site.workspace.checkout("work")
+    before = [] if (checkout.admin / "ready").exists() and checkout.root.exists() else _set_up(attempt, checkout)
+    snapshot = site.spool.folder / "snapshot"
+    shutil.rmtree(snapshot, ignore_errors=True)
+    snapshot.mkdir()
+    after = furnish.git_in(
+        site,
+        "snapshot",
+        checkout,
+        *(_SNAPSHOT, str(checkout.excludes), str(snapshot / "listed")),
+        writable=(snapshot, site.workspace.objects.folder / "objects"),
+        env={"GIT_INDEX_FILE": str(snapshot / "index")},
+        script=True,
+    )
+    prompt = prompts.for_maker(Facts(site.spec, attempt.history), order.setback, resumed=turn.conversation is not None)
+    return agent_turn.job_for(site, turn, checkout, prompt, before, [after])
+
+
+def conclude(attempt: Attempt, order: Make, ending: Exit | None) -> Outcome:
+    site = attempt.site
+    result = agent_turn.result_of(site, "make", _turn(attempt), ending)
+    if isinstance(result, Outcome):
+        return result
+    try:
+        event = agent_turn.charged(_made(attempt, result), result)
+    except (GitError, OSError, subprocess.TimeoutExpired) as error:  # the turn was paid for, whatever became of it
+        message = site.clean(f"The maker's work could not be committed: {error}")
+        fault = Interrupted(step="make", fault=Fault.INFRASTRUCTURE, message=message, conversation=result.conversation)
+        event = agent_turn.charged(fault, result)
+    packet = documents.of_turn(site, attempt.history.need(Prepared), event) if isinstance(event, Made) else {}
+    return Outcome(event, packet)
+
+
+def _turn(attempt: Attempt) -> Turn:
+    turns = [
+        event
+        for event in attempt.history
+        if isinstance(event, Made) or (isinstance(event, Interrupted) and event.step == "make")
+    ]
+    checkout, maker = attempt.site.workspace.checkout("work"), attempt.history.need(Prepared).maker
+    return agent_turn.turn_of(attempt, maker, Role.MAKER, checkout, turns[-1].conversation if turns else None)
+
+
+def _set_up(attempt: Attempt, checkout: Checkout) -> list[Command]:
+    """The starting commit with its install, and then the work that was kept."""
+    site, prepared, kept = attempt.site, attempt.history.need(Prepared), attempt.history.candidate
+    checkout.remove()
+    start, prewarm = prepared.commit, prepared.gate.prewarm
+    commands = furnish.furnish(site, checkout, start, prewarm, untouched=start == site.spec.head)
+    # An install that fails may be the very thing that the maker must mend.
+    commands = [replace(each, keep_going=True) if each.name == furnish.INSTALL else each for each in commands]
+    script = f'{_RESUME if kept else ""}: > "$GIT_DIR/ready"'
+    arguments = (script, kept.commit if kept else start, start)
+    writable = (checkout.tree, checkout.admin)
+    return [*commands, furnish.git_in(site, "ready", checkout, *arguments, writable=writable, script=True)]
+
+
+def _made(attempt: Attempt, result: TurnResult) -> Event:
+    site, start = attempt.site, attempt.history.need(Prepared).commit
+    tree = site.spool.stdout("snapshot").read_text().strip()
+    commit = site.workspace.objects.commit(tree, start, _message(attempt), site.spec.author, attempt.created_at)
+    if too_large := inspection.oversized(site, start, commit):
+        return too_large
+    listed = (site.spool.folder / "snapshot/listed").read_bytes().split(b"\0")
+    made = Made(
+        commit=commit,
+        tree=tree,
+        changes=(),
+        summary=shortened(site.clean(f"{result.text}\n\n{result.problem}").strip(), SUMMARY_LIMIT),
+        conversation=result.conversation,
+        left_out=tuple(site.clean(os.fsdecode(path)) for path in listed if path.endswith(b"/"))[:20],
+    )
+    return inspection.inspected(attempt, made)
+
+
+def _message(attempt: Attempt) -> str:
+    """Nothing that an agent wrote: a commit message can close an issue or switch CI off."""
+    spec, name = attempt.site.spec, attempt.site.spec.policy.recipe.name
+    prefix = "Follow up" if attempt.history.last(FollowedUp) else name
+    subject = inert_line(attempt.site.clean(name if spec.title == name else f"{prefix}: {spec.title}"), 72)
+    return f"{subject}\n\nSingular-Run: {attempt.site.run_id}\n"

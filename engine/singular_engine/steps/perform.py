@@ -1,0 +1,41 @@
+"""Carries one order out. It may be called again after a crash, and then joins the job that is already running."""
+
+from typing import Any, Protocol
+
+from singular_engine.model.agent import Fault
+from singular_engine.model.events import Interrupted
+from singular_engine.model.orders import Order
+from singular_engine.shim.job import Exit, Job
+from singular_engine.steps import check, decide, gate, make, prepare, publish
+from singular_engine.steps.site import Attempt, Outcome
+
+
+class Step(Protocol):
+    def plan(self, attempt: Attempt, order: Any) -> Job | Outcome: ...
+
+    def conclude(self, attempt: Attempt, order: Any, ending: Exit | None) -> Outcome: ...
+
+
+STEPS: dict[str, Step] = {
+    "prepare": prepare,
+    "gate": gate,
+    "make": make,
+    "check": check,
+    "decide": decide,
+    "publish": publish,
+}
+
+
+def perform(attempt: Attempt, order: Order) -> Outcome:
+    step, spool = STEPS[order.step], attempt.site.spool
+    if not spool.started:
+        if spool.wait():  # only a cancel ends a job that never began
+            return Outcome(Interrupted(step=order.step, fault=Fault.CANCELLED, message="The step was called off."))
+        spool.folder.mkdir(parents=True, exist_ok=True)
+        planned = step.plan(attempt, order)
+        if isinstance(planned, Outcome):
+            return planned
+        spool.launch(planned)
+    ending = spool.wait()
+    outcome = step.conclude(attempt, order, ending)
+    return Outcome(outcome.event.model_copy(update={"seconds": ending.seconds if ending else 0}), outcome.documents)

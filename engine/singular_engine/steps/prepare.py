@@ -1,0 +1,132 @@
+"""Fetches the code, chooses the gate and the agents, and looks for every obstacle that can be known for free."""
+
+import os
+import posixpath
+from pathlib import Path
+
+from singular_engine.agents.choice import NoProviderError, choose, obstacle
+from singular_engine.errors import ConfigurationError
+from singular_engine.git import transfer
+from singular_engine.git.objects import EXECUTABLE, PLAIN
+from singular_engine.git.workspace import checkouts_folder
+from singular_engine.model.agent import Agent
+from singular_engine.model.events import Blocked, FollowedUp, Prepared
+from singular_engine.model.gate import Gate
+from singular_engine.model.orders import Prepare
+from singular_engine.model.run import CiFailure, Reason
+from singular_engine.policy.history import History
+from singular_engine.recipes.detect import resolve_gate
+from singular_engine.shim.files import remove_tree
+from singular_engine.shim.job import Exit, Job
+from singular_engine.steps.site import Attempt, Outcome, Site
+
+RETRY = "Retry the run once that is mended; nothing was spent."
+
+
+def plan(attempt: Attempt, order: Prepare) -> Job | Outcome:
+    site, spec = attempt.site, attempt.site.spec
+    if problem := site.sandbox.problem():
+        return Outcome(Blocked(reason=Reason.INFRASTRUCTURE, message=problem))
+    if problem := site.remote.obstacle():
+        return Outcome(Blocked(reason=Reason.NOT_DELIVERABLE, message=f"{problem} {RETRY}"))
+    remove_tree(checkouts_folder(site.workspace.folder))  # a retry often follows a repair of the host
+    return fetching(site, spec.head, _start(attempt), spec.base, spec.policy_commit)
+
+
+def conclude(attempt: Attempt, order: Prepare, ending: Exit | None) -> Outcome:
+    site, spec = attempt.site, attempt.site.spec
+    if fault := site.mishap("prepare", ending):
+        return Outcome(fault)
+    objects, commit = site.workspace.objects, _start(attempt)
+    objects.create(borrowing=site.workspace.mirror)
+    try:
+        gate = _with_failed_steps(own_gate(site), _ci_failures(spec.ci, attempt.history))
+        maker, checker = choose(spec.policy.recipe, spec.policy.config, site.settings)
+        maker, checker = _with_runner(site, maker), checker and _with_runner(site, checker)
+    except ConfigurationError as error:
+        return Outcome(Blocked(reason=Reason.INVALID_CONFIGURATION, message=str(error)))
+    except NoProviderError as error:
+        return Outcome(Blocked(reason=Reason.INFRASTRUCTURE, message=f"{error} {RETRY}"))
+    for agent in filter(None, (maker, checker)):
+        if problem := obstacle(agent, site.settings):
+            return Outcome(Blocked(reason=Reason.INFRASTRUCTURE, message=f"{problem} {RETRY}"))
+    prepared = Prepared(
+        gate=gate,
+        maker=maker,
+        checker=checker,
+        commit=commit,
+        tree=objects.tree_of(commit),
+        fork_point=objects.fork_point(spec.head, spec.base) if spec.base else None,
+        sandboxed=site.settings.sandbox != "none",
+    )
+    return Outcome(prepared)
+
+
+def fetching(site: Site, *commits: str | None) -> Job:
+    site.workspace.mirror.create()
+    source = site.remote.source()
+    fetch = transfer.fetch("fetch", site.workspace.mirror, source, list(filter(None, commits)), site.spool.folder.name)
+    return site.job([fetch], *transfer.secrets_of(source))
+
+
+def own_gate(site: Site) -> Gate:
+    """Detected from the trusted commit, so that the branch under repair cannot choose what judges it."""
+    policy = site.spec.policy
+    files = site.workspace.objects.files(site.spec.policy_commit or site.spec.head)
+    return resolve_gate(policy.recipe.verify, policy.config, files)
+
+
+def runner_paths(site: Site) -> tuple[str, ...]:
+    """The runners that lie in the repository, which no agent may change."""
+    policy, root = site.spec.policy, site.spec.repo.name
+    commands = (each.command for each in (policy.recipe.maker, policy.recipe.checker) if each)
+    return tuple(
+        posixpath.normpath(path).removeprefix(f"{root}/") for path in filter(None, (*commands, policy.config.runner))
+    )
+
+
+def _start(attempt: Attempt) -> str:
+    followed = attempt.history.last(FollowedUp)
+    return followed.head if followed else attempt.site.spec.head
+
+
+def _ci_failures(first: CiFailure | None, history: History) -> list[CiFailure]:
+    return list(filter(None, (first, *(each.ci for each in history.all(FollowedUp)))))
+
+
+def _with_failed_steps(gate: Gate, failures: list[CiFailure]) -> Gate:
+    commands = list(gate.commands)
+    for command in (command for failure in failures for command in failure.commands):
+        if command not in commands:
+            commands.append(command)
+    if len(commands) == len(gate.commands):
+        return gate
+    return gate.model_copy(update={"commands": tuple(commands), "origin": f"{gate.origin}, plus what failed in CI"})
+
+
+def _with_runner(site: Site, agent: Agent) -> Agent:
+    """A relative runner is copied from where the configuration came from, never from the branch under repair."""
+    if not agent.command:
+        return agent
+    path = posixpath.normpath(agent.command)
+    if posixpath.isabs(path):
+        if Path(path).resolve().is_relative_to(site.settings.home / "work"):
+            raise ConfigurationError(f"The runner {path} is in Singular's work folder. Keep it somewhere else.")
+        return agent
+    if site.spec.policy_commit is None:
+        source = Path(site.spec.repo.name, path)
+        if not (source.is_file() and os.access(source, os.X_OK)):
+            return agent.model_copy(update={"command": str(source)})  # the preflight says what is wrong with it
+        content = source.read_bytes()
+    else:
+        files = site.workspace.objects.files(site.spec.policy_commit)
+        entry = files.entries.get(path)
+        if entry is None or entry.mode != EXECUTABLE:
+            flaw = "is not executable" if entry and entry.mode == PLAIN else "is not a file on the default branch"
+            raise ConfigurationError(f"The runner {path} {flaw}. Commit it with `git add --chmod=+x`.")
+        content = files.read(path) or b""
+    copy = site.workspace.folder / "runners" / path.replace("../", "parent/")
+    copy.parent.mkdir(parents=True, exist_ok=True)
+    copy.write_bytes(content)
+    copy.chmod(0o755)
+    return agent.model_copy(update={"command": str(copy)})

@@ -1,0 +1,98 @@
+"""Where an attempt works, and what it comes back with."""
+
+import io
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from dotenv import dotenv_values
+
+from singular_engine.errors import ConfigurationError
+from singular_engine.git.workspace import Workspace
+from singular_engine.host.sandbox import Sandbox
+from singular_engine.host.spool import Spool
+from singular_engine.model.agent import Fault
+from singular_engine.model.events import Event, Interrupted
+from singular_engine.model.run import RunSpec
+from singular_engine.policy.history import History
+from singular_engine.remote import Remote
+from singular_engine.settings import Settings
+from singular_engine.shim.job import Command, Exit, Job
+from singular_engine.shim.redaction import redact
+from singular_engine.text import visible
+
+_SAID = 1500
+
+
+@dataclass(frozen=True)
+class Outcome:
+    event: Event
+    documents: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Site:
+    """The host's means, for one attempt of one task."""
+
+    settings: Settings
+    sandbox: Sandbox
+    remote: Remote
+    workspace: Workspace
+    spool: Spool
+    spec: RunSpec
+    run_id: str
+    task_id: str
+    host_secrets: tuple[str, ...] = field(default=(), repr=False)
+
+    @cached_property
+    def install_secrets(self) -> dict[str, str]:
+        """A local repository has no owner, so it has no such file."""
+        name = self.spec.repo.name
+        file = self.settings.home / "repos" / f"{name}.env"
+        if Path(name).is_absolute() or not file.exists():
+            return {}
+        try:
+            values = dotenv_values(stream=io.StringIO(file.read_text("utf-8-sig")), interpolate=False)
+        except (OSError, UnicodeDecodeError):
+            raise ConfigurationError("The operator's file of install secrets cannot be read as UTF-8 text.") from None
+        return {key: value for key, value in values.items() if value is not None}
+
+    @cached_property
+    def secrets(self) -> tuple[str, ...]:
+        return (*self.host_secrets, *self.sandbox.secrets(), *self.install_secrets.values())
+
+    def job(self, commands: Iterable[Command], *secrets: str) -> Job:
+        return Job(tuple(commands), (*self.secrets, *secrets))
+
+    def clean(self, text: str) -> str:
+        """Hidden characters go first, so that none can keep a secret from being recognised."""
+        return redact(visible(text), self.secrets)
+
+    def said(self, name: str) -> str:
+        """The end of what one of the host's own commands complained of."""
+        streams = (path.read_bytes() for path in (self.spool.stderr(name), self.spool.stdout(name)) if path.exists())
+        return self.clean(next(filter(None, streams), b"").decode(errors="replace")).strip()[-_SAID:]
+
+    def mishap(self, step: str, ending: Exit | None, *judged: str) -> Interrupted | None:
+        """Why the job says nothing about the work. The caller judges the commands whose names start with `judged`."""
+        if ending is None:
+            return Interrupted(step=step, fault=Fault.LOST, message=f"The worker was lost during the {step} step.")
+        if ending.cancelled:
+            return Interrupted(step=step, fault=Fault.CANCELLED, message=f"The {step} step was stopped.")
+        for name, ended in ending.commands.items():
+            if not ended.ok and not name.startswith(judged):
+                cause = ended.problem or ("It timed out." if ended.timed_out else self.said(name))
+                message = f"The host's `{name}` command failed: {cause.rstrip('.')}."
+                return Interrupted(step=step, fault=Fault.INFRASTRUCTURE, message=message)
+        return None
+
+
+@dataclass(frozen=True)
+class Attempt:
+    site: Site
+    history: History
+    budget_usd: float
+    created_at: float
+    documents: Callable[[int], dict[str, Any]]  # of a ledger entry, by its `seq`
