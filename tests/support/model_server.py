@@ -10,6 +10,7 @@ Each request takes its provider's next reply, and `say`, `verdict` and `fail` ea
 """
 
 import json
+import shlex
 import threading
 from collections import defaultdict, deque
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ FRESH, CACHED, OUTPUT = 1000, 200, 100
 class Reply:
     text: str = ""
     command: str | None = None
+    file: str | None = None
     document: dict | None = None
     status: int = 200
     retry_after: int | None = None
@@ -31,6 +33,11 @@ class Reply:
 
 def shell(command):
     return Reply(command=command)
+
+
+def read(path):
+    """Reads a file, given by its full path, with the CLI's own tool for that."""
+    return Reply(file=str(path))
 
 
 def say(text):
@@ -48,7 +55,7 @@ def verdict(word, rationale="Reviewed.", findings=(), fixes=(), goal_addressed=T
 
 
 def fail(status, retry_after=None, message="Scripted failure."):
-    """Fails one request, and the CLI's own retries of it."""
+    """Fails one request, and every identical one that follows it, as the CLI's own retries do."""
     return Reply(text=message, status=status, retry_after=retry_after)
 
 
@@ -77,6 +84,7 @@ class ModelServer:
         self._requests = []
         self._failing = {}
         self._closing = threading.Event()
+        self.hanging = threading.Event()  # set once a request has met `hang`
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.models = self
         self.url = f"http://127.0.0.1:{self._server.server_port}"
@@ -119,6 +127,7 @@ class ModelServer:
             if reply.status != 200:
                 self._failing[request.provider] = (request.body, reply)
         if reply.hangs:
+            self.hanging.set()
             self._closing.wait()
         return reply, number
 
@@ -181,17 +190,26 @@ def _strings(value):
             yield from _strings(each)
 
 
-def _shell_call(request, command):
-    return {
-        "claude": ("Bash", {"command": command}),
-        "codex": ("exec_command", {"cmd": command}),
-        "gemini": ("run_shell_command", {"command": command}),
-        "opencode": ("bash", {"command": command, "description": "Run a command"}),
-    }[request.provider]
+def _tool_call(request, reply):
+    if reply.file:
+        return {
+            "claude": ("Read", {"file_path": reply.file}),
+            "codex": ("exec_command", {"cmd": shlex.join(["cat", reply.file])}),
+            "gemini": ("read_file", {"file_path": reply.file}),
+            "opencode": ("read", {"filePath": reply.file}),
+        }[request.provider]
+    if reply.command:
+        return {
+            "claude": ("Bash", {"command": reply.command}),
+            "codex": ("exec_command", {"cmd": reply.command}),
+            "gemini": ("run_shell_command", {"command": reply.command}),
+            "opencode": ("bash", {"command": reply.command, "description": "Run a command"}),
+        }[request.provider]
+    return None
 
 
 def _anthropic(request, reply, number):
-    call = _shell_call(request, reply.command) if reply.command else None
+    call = _tool_call(request, reply)
     if reply.document and any(tool["name"] == "StructuredOutput" for tool in request.body.get("tools", ())):
         call = ("StructuredOutput", reply.document)
     if call:
@@ -213,8 +231,8 @@ def _anthropic(request, reply, number):
 
 
 def _openai(request, reply, number):
-    if reply.command:
-        name, arguments = _shell_call(request, reply.command)
+    if call := _tool_call(request, reply):
+        name, arguments = call
         item = {"type": "function_call", "call_id": f"call_{number}", "name": name, "arguments": json.dumps(arguments)}
     else:
         item = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": reply.text}]}
@@ -232,8 +250,8 @@ def _openai(request, reply, number):
 
 
 def _google(request, reply, number):
-    if reply.command:
-        name, arguments = _shell_call(request, reply.command)
+    if call := _tool_call(request, reply):
+        name, arguments = call
         part = {"functionCall": {"name": name, "args": arguments}}
     else:
         part = {"text": reply.text}

@@ -1,5 +1,6 @@
 """What each agent CLI's adapter supplies."""
 
+import os
 import re
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
@@ -10,7 +11,7 @@ from singular_engine.agents.output import Json
 from singular_engine.agents.prices import Cost
 from singular_engine.agents.programs import UnusableAgentError
 from singular_engine.agents.turn import Turn
-from singular_engine.model.agent import Fault
+from singular_engine.model.agent import Fault, Role
 from singular_engine.settings import Settings
 
 RETRIES = 2
@@ -29,6 +30,7 @@ class Invocation:
     arguments: tuple[str, ...]
     env: dict[str, str] = field(default_factory=dict)
     hidden: tuple[Path, ...] = ()
+    readonly: tuple[Path, ...] = ()  # inside the agent's home
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,7 @@ class Transcript:
     cost: Cost = field(default_factory=Cost)
     finished: bool = False  # it printed its final event, so `cost` is complete
     failure: Failure | None = None
-    limit: str = ""  # the limit of its own at which it stopped
+    limit: str = ""  # the limit of its own at which it stopped, and the next step
 
 
 class Adapter(ABC):
@@ -104,3 +106,10 @@ def to_hide(turn: Turn, settings: Settings, *names: str) -> tuple[Path, ...]:
         if settings.sandbox == "none":
             raise UnusableAgentError(f"{subject} without the sandbox. Unset SINGULAR_SANDBOX, or use another provider.")
     return tuple(present)
+
+
+def guidance_to_hide(turn: Turn, *names: str) -> tuple[Path, ...]:
+    """Files that the CLI takes for instructions at any depth. By writing one, a maker could instruct its checker."""
+    if turn.role is Role.MAKER:
+        return ()
+    return tuple(Path(folder, name) for folder, _, files in os.walk(turn.workspace) for name in names if name in files)

@@ -147,7 +147,7 @@ def _unquoted(text: str) -> Iterator[tuple[int, bool]]:
 def _blocks(text: str) -> list["Token"]:
     from markdown_it import MarkdownIt
 
-    return MarkdownIt("commonmark").parse(text)
+    return MarkdownIt("commonmark").disable("inline").parse(text)  # only blocks matter, and spans can take seconds
 
 
 def _word(text: str) -> str:

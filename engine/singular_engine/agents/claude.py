@@ -31,7 +31,11 @@ _SWITCHES = (
     "CLAUDE_CODE_DISABLE_CLAUDE_MDS",
     "CLAUDE_CODE_DISABLE_FILE_MENTIONS",  # or `@path` in an issue would pull that file into the prompt
 )
-_LIMITS = {"error_max_budget_usd": "budget", "error_max_turns": "limit of steps"}
+_LIMITS = {
+    "error_max_budget_usd": "budget. Raise maxCostUsd, or ask for less.",
+    "error_max_turns": "limit of steps. Ask for less.",
+    "error_max_structured_output_retries": "limit of tries at a valid answer. Retry, or use another model.",
+}
 _ERROR_STATUSES = {"authentication_failed": 401, "billing_error": 402, "rate_limit": 429}
 
 
@@ -89,14 +93,16 @@ class Claude(Adapter):
             cost = _metered(events)
             return Transcript(session, {"usd": before + cost.usd}, cost=cost)
         subtype = result["subtype"].text
-        # Failing to fit the schema is a missing verdict, not an error of the provider's.
-        failed = result["is_error"] and subtype not in (*_LIMITS, "error_max_structured_output_retries")
+        failed = result["is_error"] and subtype not in _LIMITS
+        cost = _cost(result, before) or _metered(events)
+        if result["terminal_reason"].text.startswith("aborted"):  # the request in flight is not counted
+            cost = replace(cost, estimated=True)
         return Transcript(
             session=session,
             totals={"usd": result["total_cost_usd"].amount or before},
             text="" if result["is_error"] else result["result"].text,
             structured=None if result["is_error"] else result["structured_output"].value,
-            cost=_cost(result, before) or _metered(events),
+            cost=cost,
             finished=True,
             failure=_failure(result, events) if failed else None,
             limit=_LIMITS.get(subtype, ""),

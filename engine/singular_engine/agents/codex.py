@@ -19,7 +19,9 @@ from singular_engine.untrusted import remove_untrusted, write_untrusted
 _APIS = (OPENAI, replace(OPENAI, key_variable="CODEX_API_KEY"))
 _COUNTS = ("input_tokens", "cached_input_tokens", "output_tokens")
 _STATUS = re.compile(r"(?:unexpected status|exceeded retry limit, last status:) (\d{3})")
-_FEATURES_OFF = ("hooks", "plugins", "apps", "multi_agent", "shell_snapshot", "unbounded_connection_retries")
+# The body of a rejected request is passed on as it came, and may quote the conversation.
+_REJECTED = re.compile(r"\{|Codex ran out of room")
+_FEATURES_OFF = ("hooks", "plugins", "apps", "shell_snapshot", "unbounded_connection_retries")
 
 
 class Codex(Adapter):
@@ -88,7 +90,7 @@ def _config(turn: Turn, login: Login) -> bytes:
         "name": "singular",
         "wire_api": "responses",
         "request_max_retries": RETRIES,
-        "stream_max_retries": 1,
+        "stream_max_retries": 0,  # these retries would sleep for as long as a rate limit asks
     }
     provider |= {"env_key": "SINGULAR_MODEL_KEY"} if isinstance(login, ApiKey) else {"requires_openai_auth": True}
     config = {
@@ -99,6 +101,7 @@ def _config(turn: Turn, login: Login) -> bytes:
         "allow_login_shell": False,  # /etc/profile would reset PATH and lose the toolchains
         "web_search": "disabled",
         "analytics": {"enabled": False},
+        "agents": {"enabled": False},  # a sub-agent's tokens go unreported
         "features": dict.fromkeys(_FEATURES_OFF, False),
         "skills": {"include_instructions": False, "bundled": {"enabled": False}},
         "model_providers": {"singular": provider},
@@ -115,5 +118,4 @@ def _saved_usage(turn: Turn, session: str) -> Json:
 
 def _failure(message: str) -> Failure:
     status = _STATUS.match(message)
-    # The body of a rejected request is passed on as it came, and may quote the conversation.
-    return Failure(message, int(status[1]) if status else 400 if message.startswith("{") else None)
+    return Failure(message, int(status[1]) if status else 400 if _REJECTED.match(message) else None)

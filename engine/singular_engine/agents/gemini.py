@@ -3,7 +3,16 @@
 import json
 from pathlib import Path
 
-from singular_engine.agents.adapter import RETRIES, Adapter, Failure, Invocation, Transcript, last, to_hide
+from singular_engine.agents.adapter import (
+    RETRIES,
+    Adapter,
+    Failure,
+    Invocation,
+    Transcript,
+    guidance_to_hide,
+    last,
+    to_hide,
+)
 from singular_engine.agents.login import GOOGLE, PLACEHOLDER, ApiKey, Login, Subscription, saved_login
 from singular_engine.agents.output import Json, read_saved_events
 from singular_engine.agents.prices import Cost, Tokens, price
@@ -18,7 +27,9 @@ _HOSTS = ("cloudcode-pa.googleapis.com", "oauth2.googleapis.com", "www.googleapi
 _STDIN_LIMIT = 8 * 1024 * 1024  # it drops the rest without failing
 _TURN_LIMIT_EXIT = 53
 # It exits with the HTTP status, of which a process can report only the low byte. 41 is its own code for a bad login.
-_STATUSES = {status % 256: status for status in (400, 401, 402, 403, 404, 429, 500, 502, 503, 504, 529)} | {41: 401}
+_STATUSES = {status % 256: status for status in (400, 401, 402, 403, 404, 413, 429, 500, 502, 503, 504, 529)} | {
+    41: 401
+}
 
 # Neither the `plan` mode nor the `default` one is read-only.
 _READ_ONLY = b"""\
@@ -39,7 +50,7 @@ class Gemini(Adapter):
     how_to_log_in = "Set GEMINI_API_KEY, or run `gemini` and sign in."
 
     def models(self, settings: Settings) -> tuple[str, ...]:
-        return ("gemini-3.5-flash", "gemini-3.1-pro-preview")
+        return ("gemini-3.8-flash", "gemini-3.1-pro-preview")
 
     def login(self, model: str, settings: Settings) -> Login | None:
         if key := GOOGLE.key(settings):
@@ -77,7 +88,8 @@ class Gemini(Adapter):
             env |= {"GEMINI_API_KEY": PLACEHOLDER, "GOOGLE_GEMINI_BASE_URL": MODEL_URL}
         elif project := settings.environ.get("GOOGLE_CLOUD_PROJECT"):
             env["GOOGLE_CLOUD_PROJECT"] = project
-        return Invocation(tuple(arguments), env, to_hide(turn, settings, ".gemini"))
+        hidden = to_hide(turn, settings, ".gemini") + guidance_to_hide(turn, "GEMINI.md")
+        return Invocation(tuple(arguments), env, hidden)
 
     def read(self, turn: Turn, model: str, events: list[Json], exit_code: int | None) -> Transcript:
         session, result = last(events, "init")["session_id"].text, last(events, "result")
@@ -95,7 +107,7 @@ class Gemini(Adapter):
             cost=cost,
             finished=bool(result),
             failure=_failure(result["error"], status) if failed else None,
-            limit="limit of steps" if limited else "",
+            limit="limit of steps. Ask for less." if limited else "",
         )
 
 
@@ -108,7 +120,6 @@ def _settings(login: Login) -> dict[str, object]:
         "advanced": {"ignoreLocalEnv": True},
         "hooksConfig": {"enabled": False},
         "skills": {"enabled": False},
-        "context": {"fileName": "singular-has-no-context-file"},
         "tools": {"exclude": ["google_web_search", "web_fetch"]},
     }
 

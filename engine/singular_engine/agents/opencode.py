@@ -4,7 +4,7 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
-from singular_engine.agents.adapter import Adapter, Failure, Invocation, Transcript, last, to_hide
+from singular_engine.agents.adapter import Adapter, Failure, Invocation, Transcript, guidance_to_hide, last, to_hide
 from singular_engine.agents.login import (
     ANTHROPIC,
     GOOGLE,
@@ -23,9 +23,10 @@ from singular_engine.agents.turn import Turn
 from singular_engine.model.agent import Role
 from singular_engine.settings import Settings
 from singular_engine.shim.job import MODEL_URL
-from singular_engine.untrusted import remove_untrusted
+from singular_engine.untrusted import remove_untrusted, write_untrusted
 
-_STATE = ".local/share/opencode"
+_STATE, _SETTINGS = ".local/share/opencode", ".config/opencode"
+_PROJECT_FILES = (".opencode", "opencode.json", "opencode.jsonc")  # their plugins run despite every switch
 # Each vendor's API, what opencode expects at the end of its base URL, and the default models.
 _VENDORS = {
     "anthropic": (ANTHROPIC, "/v1", ("claude-sonnet-5-5", "claude-opus-5-5")),
@@ -70,7 +71,7 @@ class Opencode(Adapter):
 
     def clean(self, home: Path) -> None:
         remove_untrusted(home, _STATE, keep={"opencode.db", "opencode.db-wal", "opencode.db-shm"})
-        for planted in (".opencode", ".config/opencode", ".cache/opencode", ".local/state/opencode"):
+        for planted in (".opencode", _SETTINGS, ".cache/opencode", ".local/state/opencode"):
             remove_untrusted(home, planted)
 
     def invoke(self, turn: Turn, model: str, login: Login, settings: Settings) -> Invocation:
@@ -90,7 +91,10 @@ class Opencode(Adapter):
             env["OPENCODE_DISABLE_DEFAULT_PLUGINS"] = "1"  # they serve subscription logins
         env["OPENCODE_CONFIG_CONTENT"] = json.dumps(config)
         env["OPENCODE_PERMISSION"] = json.dumps(_MAKER if turn.role is Role.MAKER else _READ_ONLY)
-        return Invocation(tuple(arguments), env, to_hide(turn, settings, ".opencode"))
+        # It installs npm packages into its settings folder at every start, unless it cannot write there.
+        write_untrusted(turn.home, f"{_SETTINGS}/.gitignore", b"")
+        hidden = to_hide(turn, settings, *_PROJECT_FILES) + guidance_to_hide(turn, "AGENTS.md", "CONTEXT.md")
+        return Invocation(tuple(arguments), env, hidden, (turn.home / _SETTINGS,))
 
     def read(self, turn: Turn, model: str, events: list[Json], exit_code: int | None) -> Transcript:
         steps = [event["part"] for event in events if event["type"].text == "step_finish"]
@@ -103,7 +107,7 @@ class Opencode(Adapter):
             cost=sum((_cost(step, model) for step in steps), Cost()),
             finished=bool(error) or reason in ("stop", "length"),
             failure=_failure(error["error"]) if error else None,
-            limit="limit of output" if reason == "length" else "",
+            limit="limit of output. Ask for less." if reason == "length" else "",
         )
 
 

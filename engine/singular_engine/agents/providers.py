@@ -42,7 +42,7 @@ def launch(turn: Turn, settings: Settings) -> Launch:
         stdin=str(turn.scratch / _STDIN),
         output="stream",
     )
-    readable = installation(program)
+    readable = (*installation(program), *invocation.readonly)
     if isinstance(login, ApiKey):
         return Launch(replace(command, model=login.route), readable, invocation.hidden, (login.secret,))
     write_untrusted(turn.home, adapter.credential_copy, login.data)
@@ -77,10 +77,13 @@ def _conclude_cli(turn: Turn, settings: Settings, stdout: Path, stderr: Path, en
         transcript.text, transcript.structured, _conversation(turn, transcript), cost.usd, cost.estimated
     )
     if transcript.limit:
-        problem = f"{turn.agent} stopped at its {transcript.limit}. Raise the budget, or ask for less."
-        return replace(result, cut_short=True, problem=problem)
+        return replace(result, cut_short=True, problem=f"{turn.agent} stopped at its {transcript.limit}")
     if transcript.finished and not transcript.failure and exit_code == 0:
         return result
+    refused = transcript.failure and transcript.failure.fault in (Fault.LIMIT, Fault.LOGIN)
+    if ended and ended.timed_out and not (transcript.cost.usd or transcript.text or refused):
+        problem = f"{turn.agent} had no reply from its provider in {turn.timeout:.0f} seconds. Wait, or check on it."
+        return replace(result, fault=Fault.LIMIT, problem=problem)  # a CLI may wait out a rate limit in silence
     if exit_code is None and not transcript.failure:
         return result
     failure = transcript.failure or Failure("")
@@ -96,7 +99,7 @@ def _conclude_cli(turn: Turn, settings: Settings, stdout: Path, stderr: Path, en
 
 
 def _charge(turn: Turn, transcript: Transcript, exit_code: int | None) -> Cost:
-    if transcript.finished and (transcript.cost.usd or transcript.failure):
+    if transcript.finished and exit_code is not None and (transcript.cost.usd or transcript.failure):
         return transcript.cost
     if transcript.cost.usd:
         return replace(transcript.cost, estimated=True)  # a request may have been in flight
