@@ -1,6 +1,6 @@
 """Dollars for turns that report only tokens, or nothing."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 UNMETERED_USD = 0.25
 """The charge for a turn that ended before it reported any usage."""
@@ -48,18 +48,22 @@ def price(tokens: Tokens, model: str | None, requests: int = 1) -> Cost:
 
 
 def _list_price(tokens: Tokens, model: str, requests: int) -> float | None:
-    from genai_prices import Usage, calc_price
-
     # Long requests cost more for each token, so a turn's total must not be priced as if it were one request.
-    parts = (tokens.fresh, tokens.cached, tokens.written, tokens.output)
-    fresh, cached, written, output = (-(-part // requests) for part in parts)
-    usage = Usage(
-        input_tokens=fresh + cached + written,
-        cache_read_tokens=cached,
-        cache_write_tokens=written,
-        output_tokens=output,
-    )
+    each = Tokens(*(count // requests for count in astuple(tokens)))
+    rest = Tokens(*(count % requests for count in astuple(tokens)))
     try:
-        return float(calc_price(usage, model).total_price) * requests
+        return _request_price(each, model) * requests + _request_price(rest, model)
     except LookupError:
         return None
+
+
+def _request_price(tokens: Tokens, model: str) -> float:
+    from genai_prices import Usage, calc_price
+
+    usage = Usage(
+        input_tokens=tokens.fresh + tokens.cached + tokens.written,
+        cache_read_tokens=tokens.cached,
+        cache_write_tokens=tokens.written,
+        output_tokens=tokens.output,
+    )
+    return float(calc_price(usage, model).total_price)

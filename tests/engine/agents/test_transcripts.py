@@ -221,6 +221,15 @@ def test_codexs_tokens_cover_the_whole_conversation_unless_the_count_began_again
     assert result.conversation == Conversation(id=ID, totals=codex_usage(replies))
 
 
+def test_many_short_requests_are_not_priced_as_one_long_one(desk):
+    commands = [{"type": "item.completed", "item": {"type": "command_execution"}}] * 996
+    ending = {"type": "turn.completed", "usage": codex_usage(1000)}
+
+    result = desk.conclude(turn_of(desk, "codex"), OPENING["codex"], *commands, ending)
+
+    assert result.cost_usd == pytest.approx(1000 * REPLY_USD["codex"])
+
+
 def test_a_codex_turn_that_failed_is_charged_from_its_saved_conversation(desk):
     turn = turn_of(desk, "codex")
     saved = {"type": "event_msg", "payload": {"info": {"total_token_usage": codex_usage(2)}}}
