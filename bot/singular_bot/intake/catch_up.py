@@ -9,7 +9,7 @@ from sqlmodel import select
 
 from singular_bot.database import CatchUpRow, DeliveryRow
 from singular_bot.github.app import GitHubApp
-from singular_bot.github.errors import GitHubError, RateLimited, Unavailable, unless_missing
+from singular_bot.github.errors import GitHubError, RateLimited, Rejected, Unavailable, unless_missing
 from singular_bot.github.payloads import EVENTS
 from singular_bot.github.resources import LoggedDelivery
 from singular_bot.intake.recorder import Arrival, Recorder
@@ -54,7 +54,7 @@ class CatchUp:
                 return stored
             try:
                 stored += self._fetch(delivery)
-            except Unavailable as error:
+            except (Rejected, Unavailable) as error:
                 log.warning("missed delivery not fetched", delivery=delivery.guid, cause=str(error))
                 unreadable += 1
         if not unreadable and newest > mark.reached_at:

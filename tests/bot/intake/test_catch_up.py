@@ -1,0 +1,96 @@
+import json
+
+import pytest
+from starlette.responses import Response
+
+from singular_bot.intake.catch_up import CatchUp
+from singular_bot.web.listener import bind, listening, url_of
+
+
+@pytest.fixture
+def catch_up(app, database, recorder):
+    return CatchUp(app, database, recorder, seconds=0.02)
+
+
+@pytest.fixture
+def say(github, repo):
+    issue = github.open_issue(repo, "Bug", "")
+    github.drain()
+
+    def comment(*bodies):
+        for body in bodies:
+            github.comment(issue, body)
+        github.drain()
+
+    return comment
+
+
+@pytest.fixture
+def heard(rows):
+    return lambda: [json.loads(row.body)["comment"]["body"] for row in rows() if row.event == "issue_comment"]
+
+
+def test_what_was_missed_is_stored_oldest_first_and_once(github, catch_up, say, heard):
+    bodies = [str(number) for number in range(105)]
+    say(*bodies)
+    github.redeliver(github.deliveries[-3])
+    github.drain()
+
+    assert catch_up.look() >= 105
+    fetched = len(github.traffic.matching("GET", "/app/hook/deliveries/*"))
+    assert catch_up.look() == 0
+
+    assert heard() == bodies
+    assert len(github.traffic.matching("GET", "/app/hook/deliveries/*")) == fetched
+
+
+def test_a_relays_200_is_believed_only_from_before_the_first_look(github, catch_up, say, heard):
+    with bind("127.0.0.1", 0) as bound, listening(Response(), bound):
+        github.hook_url = url_of(bound)
+        say("an earlier server had this")
+        catch_up.look()
+        github.clock_skew = 5
+        say("the relay swallowed this")
+
+    catch_up.look()
+
+    assert {each.status_code for each in github.deliveries[-2:]} == {200}
+    assert heard() == ["the relay swallowed this"]
+
+
+def test_one_unreadable_delivery_holds_up_no_other_and_is_not_forgotten(github, catch_up, say, heard):
+    say("first")
+    github.faults.fail("GET", f"/app/hook/deliveries/{github.deliveries[-1].id}", 500)
+    github.clock_skew = 3600
+    say("second")
+
+    catch_up.look()
+    assert heard() == ["second"]
+    catch_up.look()
+    assert heard() == ["second", "first"]
+
+
+def test_a_look_reads_no_further_back_than_it_must(github, catch_up, say):
+    for _ in range(101):
+        github.ping()
+    github.drain()
+    github.clock_skew = 3600
+    say("new")
+    catch_up.look()
+    pages = len(github.traffic.matching("GET", "/app/hook/deliveries"))
+
+    catch_up.look()
+
+    assert len(github.traffic.matching("GET", "/app/hook/deliveries")) == pages + 1
+
+
+def test_the_timer_outlives_an_outage(github, catch_up, say, heard):
+    outage = github.faults.fail("GET", "/app/hook/deliveries", 503, times=2)
+    catch_up.start()
+    try:
+        github.wait_for(lambda: outage.hits == 2)
+        say("hello")
+
+        assert github.wait_for(heard) == ["hello"]
+    finally:
+        catch_up.stop()

@@ -1,0 +1,147 @@
+import json
+import threading
+import time
+
+import pytest
+
+from singular_bot.database import CatchUpRow, DeliveryRow
+from singular_bot.github.errors import NotFound, NotInstalled, RateLimited, Unavailable
+from singular_bot.intake.delivery import Later
+from singular_bot.intake.inbox import KEPT_SECONDS, Inbox
+from singular_bot.intake.recorder import Arrival
+
+
+@pytest.fixture
+def deliver(recorder):
+    def store(guid, repository=1, event="repository"):
+        recorder.record(Arrival.read(guid, event, json.dumps({"repository": {"id": repository}}).encode())).result()
+
+    return store
+
+
+@pytest.fixture
+def start(database):
+    started = []
+
+    def start_with(handler):
+        started.append(Inbox(database, handler, lambda: None, backoff_seconds=0.01))
+        started[-1].start()
+        return started[-1]
+
+    yield start_with
+    for inbox in started:
+        inbox.stop()
+
+
+@pytest.fixture
+def outcomes(github, rows):
+    """Every outcome so far, once those of the named deliveries are in."""
+
+    def so_far():
+        return {row.guid: row.outcome for row in rows() if row.outcome}
+
+    return lambda *guids: github.wait_for(lambda: so_far().keys() >= set(guids)) and so_far()
+
+
+def done(_session):
+    return "done"
+
+
+def test_a_repositorys_deliveries_are_handled_in_order_and_never_again(deliver, start, outcomes, rows):
+    guids, seen = [str(number) for number in range(20)], []
+
+    def handler(delivery):
+        seen.append(delivery.guid)
+        return done
+
+    for guid in guids:
+        deliver(guid)
+    first = start(handler)
+    outcomes(*guids)
+    first.stop()
+    second = start(handler)
+    deliver("0")
+    deliver("last")
+    second.wake()
+    outcomes("last")
+
+    assert seen == [*guids, "last"]
+    assert {row.body for row in rows()} == {None}
+
+
+def test_an_effect_that_fails_half_way_leaves_nothing_behind(database, deliver, start, outcomes):
+    tries = []
+
+    def effect(session):
+        tries.append(len(tries) + 1)
+        session.add(CatchUpRow(app_id=tries[-1], began_at=0, reached_at=0))
+        session.flush()
+        if len(tries) == 1:
+            raise RuntimeError
+        return "done"
+
+    deliver("one")
+    start(lambda _delivery: effect)
+
+    assert outcomes("one") == {"one": "done"}
+    with database.read() as session:
+        assert [bool(session.get(CatchUpRow, number)) for number in (1, 2)] == [False, True]
+
+
+@pytest.mark.parametrize(("error", "failures"), [(Later(0.05), 0), (RateLimited(0.05), 0), (Unavailable("502"), 2)])
+def test_a_delivery_comes_back_until_it_is_handled(deliver, start, outcomes, rows, error, failures):
+    errors = [error, error]
+
+    def handler(_delivery):
+        if errors:
+            raise errors.pop()
+        return done
+
+    deliver("one")
+    start(handler)
+
+    assert outcomes("one") == {"one": "done"}
+    assert rows()[0].failures == failures
+
+
+def test_no_delivery_holds_up_the_rest(deliver, start, outcomes):
+    answer = threading.Event()
+    errors = {"later": Later(3600), "broken": KeyError(), "gone": NotFound("404."), "left": NotInstalled("Removed.")}
+
+    def handler(delivery):
+        if delivery.guid == "slow":
+            answer.wait()
+        if delivery.guid in errors:
+            raise errors[delivery.guid]
+        return done
+
+    deliver("slow", repository=2)
+    for guid in errors:
+        deliver(guid)
+    deliver("odd", event="issues")
+    deliver("good")
+    start(handler)
+
+    assert outcomes("good", "gone") == {
+        "gone": "given up: 404.",
+        "left": "ignored: Removed.",
+        "odd": "ignored: the payload is not understood at issue",
+        "good": "done",
+    }
+    answer.set()
+    assert outcomes("slow")["slow"] == "done"
+
+
+def test_only_old_and_handled_deliveries_are_pruned(github, database, start, rows):
+    now = time.time()
+    with database.write() as session:
+        for guid, age, due_at in (("old", 1, None), ("recent", -3600, None), ("waiting", 1, now + 3600)):
+            at = now - KEPT_SECONDS - age
+            session.add(
+                DeliveryRow(guid=guid, event="issues", repository_id=1, body=b"", received_at=at, due_at=due_at)
+            )
+
+    start(lambda _delivery: done)
+
+    github.wait_for(lambda: len(rows()) < 3)
+    assert [row.guid for row in rows()] == ["recent", "waiting"]

@@ -1,0 +1,38 @@
+import signal
+import subprocess
+import sys
+
+import httpx
+import pytest
+
+SERVE = [sys.executable, "-P", "-c", "from singular_bot.main import main; main()", "serve", "--port", "0"]
+
+
+@pytest.fixture
+def env(github, tmp_path):
+    return {"HOME": str(tmp_path), "SINGULAR_GITHUB_URL": github.url, "SINGULAR_GITHUB_API_URL": github.api_url}
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_serve_prints_its_link_and_stops_on_a_signal(env, number):
+    env |= {"PATH": "/usr/bin:/bin", "SINGULAR_SANDBOX": "none"}
+    with subprocess.Popen(SERVE, env=env, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            link = next(line.strip() for line in process.stdout if "/setup?key=" in line)
+            assert httpx.get(link, trust_env=False).status_code == 200
+        finally:
+            process.send_signal(number)
+        printed, logged = process.communicate(timeout=60)
+
+    assert process.returncode == 0
+    assert printed.strip() == "Singular has stopped."
+    assert "Traceback" not in logged
+    assert link.partition("=")[2] not in logged
+
+
+def test_serve_does_not_start_without_a_sandbox(env, tmp_path):
+    result = subprocess.run(SERVE, env=env | {"PATH": str(tmp_path)}, capture_output=True, text=True, timeout=60)
+
+    assert (result.returncode, result.stdout) == (2, "")
+    assert "SINGULAR_SANDBOX=none" in result.stderr
+    assert "Traceback" not in result.stderr

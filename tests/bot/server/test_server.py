@@ -1,0 +1,119 @@
+import html
+import json
+import re
+from contextlib import closing
+
+import httpx
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from sqlmodel import SQLModel
+
+from singular_bot.credentials import load_credentials, save_credentials
+from singular_bot.database import APP
+from singular_bot.github.payloads import EVENTS
+from singular_bot.server import Server
+from singular_bot.settings import AppSettings
+from singular_bot.simulator import GitHub
+from singular_bot.web.setup import NOWHERE
+from singular_engine.errors import ConfigurationError
+from singular_engine.host.state import State
+from tests.support.github_app import credentials_of, settings_for
+
+
+@pytest.fixture
+def browser():
+    with httpx.Client(trust_env=False) as client:
+        yield client
+
+
+def form_of(page):
+    action, manifest = re.search(r'method="post" action="(.*?)".*?value="(.*?)"', page.text, re.DOTALL).groups()
+    return html.unescape(action), html.unescape(manifest)
+
+
+def register(browser, link):
+    """Where GitHub sends the browser back to."""
+    action, manifest = form_of(browser.get(link))
+    return browser.post(action, data={"manifest": manifest}).headers["location"]
+
+
+def test_the_migrations_build_exactly_the_tables(tmp_path):
+    with closing(State.of_app(tmp_path).open(APP)) as database, database.engine.connect() as connection:
+        ours = {"include_name": lambda name, kind, _parents: kind != "table" or not name.endswith("_version")}
+
+        assert compare_metadata(MigrationContext.configure(connection, opts=ours), SQLModel.metadata) == []
+
+
+@pytest.mark.parametrize("enterprise", [False, True])
+def test_registration_goes_live_with_no_restart(browser, tmp_path, enterprise):
+    with GitHub(enterprise=enterprise) as github:
+        settings = settings_for(github, tmp_path, write_interval_seconds=0)
+        with Server(settings) as server:
+            link = server.setup_url
+            assert browser.get(f"{server.url}/healthz").status_code == 200
+            assert browser.post(f"{server.url}/webhook").status_code == 401
+
+            back = register(browser, f"{link}&organisation=acme")
+            page = browser.get(back)
+            repo = github.create_repository("acme/widgets", {"README.md": "Widgets"})
+
+            assert re.search(rf'href="{github.url}/[\w-]*apps/singular/installations/new"', page.text)
+            assert github.app.webhook_secret not in page.text
+            assert github.wait_for(lambda: "loop:fix" in repo.labels)
+            assert (github.app.owner.login, set(github.app.events)) == (
+                "acme",
+                set(EVENTS) - {"installation", "installation_repositories"},  # which every App gets
+            )
+            assert load_credentials(settings) == credentials_of(github)
+            assert (server.setup_url, browser.get(link).status_code, browser.get(back).status_code) == (None, 404, 404)
+
+
+def test_only_the_holder_of_the_link_can_register(github, settings, browser):
+    with Server(settings) as server:
+        back = register(browser, server.setup_url)
+        guesses = [f"{server.url}/setup", f"{server.url}/setup?key=é", back.partition("&state")[0], f"{back}x"]
+
+        assert [browser.get(guess).status_code for guess in guesses] == [403] * 4
+        assert browser.get(f"{server.setup_url}&organisation=<script>").status_code == 400
+        assert load_credentials(settings) is None
+
+        github.faults.fail("POST", "/app-manifests/*", 502, body={"message": "<b>Down</b>"})
+        assert "&lt;b&gt;Down" in browser.get(back).text
+        assert browser.get(back).status_code == 200
+
+
+@pytest.mark.parametrize(("public", "hook"), [(None, NOWHERE), ("https://bot.example", "https://bot.example/webhook")])
+def test_github_is_never_told_to_deliver_to_loopback(browser, tmp_path, public, hook):
+    # With no App, the server asks nothing of this address: it only names it in the page.
+    with Server(AppSettings(home=tmp_path, github_url="https://git.example", public_url=public)) as server:
+        action, manifest = form_of(browser.get(f"{server.url}/setup?{server.setup_url.partition('?')[2]}"))
+
+    assert action.startswith("https://git.example/settings/apps/new?state=")
+    assert json.loads(manifest)["hook_attributes"] == {"url": hook, "active": True}
+
+
+def test_a_command_given_while_the_server_was_down_is_answered_at_its_start(github, repo, settings):
+    save_credentials(settings, credentials_of(github))
+    issue = github.open_issue(repo, "Bug", "")
+    github.comment(issue, "/singular help")
+    github.drain()
+
+    with Server(settings.model_copy(update={"write_interval_seconds": 0})):
+        (answer,) = github.wait_for(lambda: issue.comments_by(github.app.login))
+
+    assert "/singular retry" in answer.body
+
+
+def test_a_second_server_is_refused_and_the_first_goes_on(settings, browser):
+    with Server(settings) as server:
+        port = int(server.url.rpartition(":")[2])
+        with (
+            pytest.raises(ConfigurationError, match=f"Port {port} on 127.0.0.1 is in use"),
+            Server(settings, port=port),
+        ):
+            pass
+        with pytest.raises(ConfigurationError, match="already running"), Server(settings):
+            pass
+
+        assert browser.get(f"{server.url}/nothing").json() == {"error": "Not Found"}
