@@ -16,6 +16,7 @@ import os
 import subprocess
 import sys
 from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -38,11 +39,15 @@ PROJECT = {"answer": "41\n", "check.sh": 'test "$(cat answer)" = 42 || { echo "w
 
 FIX = {"answer": "42\n"}
 LABEL = "loop:ci-autorepair"
-HOLD = 'until [ -e "$HOME/go" ]; do sleep 0.05; done\n'
-"""Shell that keeps a turn going until `World.release`."""
-
+GREEN = PROJECT | FIX
 TIMEOUT = 90
 _accounts = itertools.count(1)
+
+
+def held(turn=None):
+    """A turn, by default the fix, that waits for `World.release`."""
+    turn = turn or runner.writes(FIX)
+    return replace(turn, shell=f'until [ -e "$HOME/go" ]; do sleep 0.05; done\n{turn.shell}')
 
 
 class Service:
