@@ -24,6 +24,7 @@ class Turn:
     timeout: float
     budget_usd: float
     conversation: Conversation | None = None
+    files: tuple[str, ...] = ()  # the commit's paths: the workspace may be checked out only after `launch`
 
 
 @dataclass(frozen=True)

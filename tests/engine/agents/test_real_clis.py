@@ -38,7 +38,8 @@ class Bench:
     def take_turn(self, *replies, role=Role.MAKER, **changes):
         """A turn that meets `hang` is cancelled there."""
         self.models.script(self.provider, *replies)
-        turn = self.desk.turn(self.provider, role, **changes)
+        files = tuple(str(path.relative_to(self.desk.workspace)) for path in self.desk.workspace.rglob("*"))
+        turn = self.desk.turn(self.provider, role, files=files, **changes)
         spool = self.start(turn, launch(turn, self.settings))
         if hang() in replies:
             reached = self.models.hanging.wait(turn.timeout)
@@ -157,6 +158,9 @@ def test_running_totals_do_not_charge_a_killed_turn_twice(bench):
 @pytest.mark.parametrize("provider", clis.PROVIDERS)
 def test_a_checker_reads_and_gives_a_verdict_but_cannot_write_or_be_instructed(bench):
     bench.plant(bench.desk.workspace)
+    for name in (".opencode", ".gemini", "GEMINI.md"):  # a link must not get past what hides these
+        path = bench.desk.workspace / name
+        path.symlink_to(path.rename(path.with_name(f"moved{name}")).name)
     code = bench.desk.write(bench.desk.workspace / "src/code.py", "total = count - 1\n")
     judgement = verdict("request_changes", "Off by one.", fixes=["Count it."])
 
