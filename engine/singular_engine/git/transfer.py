@@ -2,6 +2,7 @@
 
 import base64
 import re
+import secrets
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -15,8 +16,8 @@ _REJECTED = re.compile(r"^!\t[^\t]*\t\[(?:remote )?rejected\] \((.*)\)$", re.MUL
 _FORBIDDEN = re.compile(r"returned error: 40[34]|[Rr]epository .*not found|Permission to .* denied")
 
 
-def fetch(name: str, mirror: Objects, source: Endpoint, commits: Sequence[str], label: str) -> Command:
-    """`label` is unique, so that the ref lock of a killed fetch stands in no later one's way."""
+def fetch(name: str, mirror: Objects, source: Endpoint, commits: Sequence[str]) -> Command:
+    label = secrets.token_hex(6)  # so that the ref lock of a killed fetch stands in no later one's way
     refspecs = (f"{commit}:refs/fetched/{label}/{commit}" for commit in dict.fromkeys(commits))
     options = ("--quiet", "--no-tags", "--no-recurse-submodules", "--no-write-fetch-head", "--update-shallow")
     arguments = ("fetch", *options, "--", source.url, *refspecs)

@@ -38,6 +38,11 @@ class Spool:
         """A folder that is removed when the job ends."""
         return self._files.throwaway
 
+    @property
+    def earlier(self) -> "Spool":
+        """For a job that must have ended before this one can be planned. Cancelling this one cancels it too."""
+        return Spool(self.folder / "earlier")
+
     def stdout(self, name: str) -> Path:
         return self._files.output(name, "out")
 
@@ -76,6 +81,10 @@ class Spool:
 
     def cancel(self) -> None:
         """Asks the job to stop, or never to begin. `wait` tells when it has."""
+        for spool in (self, self.earlier):
+            spool._ask_to_stop()
+
+    def _ask_to_stop(self) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
         self._files.cancel.touch()
         with suppress(OSError):  # no shim is listening: it has ended, or will see the file when it starts

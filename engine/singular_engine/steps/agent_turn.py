@@ -1,6 +1,6 @@
 """What the steps that call an agent have in common."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from singular_engine.agents import providers
@@ -36,9 +36,18 @@ def turn_of(
     )
 
 
-def job_for(
-    site: Site, turn: Turn, checkout: Checkout, prompt: str, before: Sequence[Command], after: Sequence[Command] = ()
-) -> Job:
+def set_up(site: Site, step: str, commands: Callable[[Site], Sequence[Command]]) -> Outcome | None:
+    """Puts the checkout in place, as a job of its own, since a provider looks there for files that it must hide."""
+    earlier = site.earlier
+    if not earlier.spool.started:
+        if not (planned := commands(earlier)):
+            return None
+        earlier.spool.launch(earlier.job(planned))
+    fault = earlier.mishap(step, earlier.spool.wait(), furnish.INSTALL, furnish.OPTIONAL)
+    return Outcome(fault) if fault else None
+
+
+def job_for(site: Site, turn: Turn, checkout: Checkout, prompt: str, after: Sequence[Command] = ()) -> Job:
     """Only the maker can write its checkout: it is the mount that makes the others read-only, not their CLI."""
     for folder in (turn.home, turn.scratch):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -57,15 +66,19 @@ def job_for(
         services=site.spec.policy.config.services if making else (),
     )
     agent = site.sandbox.confine(replace(launch.command, keep_going=True), access, site.spool)
-    return site.job([*before, agent, *after], *launch.secrets)
+    return site.job([agent, *after], *launch.secrets)
 
 
-def read_only(site: Site, commit: str) -> tuple[Checkout, Command]:
+def set_up_review(site: Site, step: str, commit: str) -> Outcome | None:
     """A checkout that holds the commit and nothing else."""
-    checkout = site.workspace.checkout("review")
-    checkout.start_afresh()
-    checkout.point_at(commit)
-    return checkout, furnish.check_out(site, "checkout", checkout, commit)
+
+    def commands(earlier: Site) -> list[Command]:
+        checkout = site.workspace.checkout("review")
+        checkout.start_afresh()
+        checkout.point_at(commit)
+        return [furnish.check_out(earlier, "checkout", checkout, commit)]
+
+    return set_up(site, step, commands)
 
 
 def result_of(site: Site, step: str, turn: Turn, ending: Exit | None) -> TurnResult | Outcome:
@@ -74,7 +87,7 @@ def result_of(site: Site, step: str, turn: Turn, ending: Exit | None) -> TurnRes
     result = TurnResult(conversation=turn.conversation)
     if ended or (ending is None and stdout.exists()):
         result = providers.conclude(turn, site.settings, stdout, site.spool.stderr(COMMAND_NAME), ended)
-    fault = site.mishap(step, ending, COMMAND_NAME, furnish.INSTALL, furnish.OPTIONAL)
+    fault = site.mishap(step, ending, COMMAND_NAME)
     if result.fault and (fault is None or fault.fault is Fault.INFRASTRUCTURE):
         message = site.clean(result.problem)
         fault = Interrupted(step=step, fault=result.fault, message=message, retry_after=result.retry_after)

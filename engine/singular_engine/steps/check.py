@@ -16,16 +16,18 @@ LONGEST_INLINE_DIFF = 400_000
 """In characters. A longer one would not fit a model's context, so the checker reads it from a file, in parts."""
 
 
-def plan(attempt: Attempt, order: Check) -> Job:
+def plan(attempt: Attempt, order: Check) -> Job | Outcome:
     site, made = attempt.site, attempt.history.need(Made)
-    checkout, check_out = agent_turn.read_only(site, made.commit)
+    if fault := agent_turn.set_up_review(site, "check", made.commit):
+        return fault
+    checkout = site.workspace.checkout("review")
     diff = site.clean(spelt_out(site.workspace.objects.diff(attempt.history.need(Prepared).commit, made.commit)))
     file = None
     if len(diff) > LONGEST_INLINE_DIFF:
         file = f"singular-change-{site.spool.folder.name}.diff"  # a name that the maker could not know
         (checkout.tree / file).write_text(diff, encoding="utf-8")
     prompt = prompts.for_checker(Facts(site.spec, attempt.history), "" if file else diff, file)
-    return agent_turn.job_for(site, _turn(attempt), checkout, prompt, [check_out])
+    return agent_turn.job_for(site, _turn(attempt), checkout, prompt)
 
 
 def conclude(attempt: Attempt, order: Check, ending: Exit | None) -> Outcome:

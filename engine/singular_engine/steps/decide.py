@@ -12,11 +12,12 @@ from singular_engine.steps import agent_turn, documents
 from singular_engine.steps.site import Attempt, Outcome
 
 
-def plan(attempt: Attempt, order: Decide) -> Job:
+def plan(attempt: Attempt, order: Decide) -> Job | Outcome:
     site = attempt.site
-    checkout, check_out = agent_turn.read_only(site, attempt.history.need(Made).commit)
+    if fault := agent_turn.set_up_review(site, "decide", attempt.history.need(Made).commit):
+        return fault
     prompt = prompts.for_decider(Facts(site.spec, attempt.history), order.setback)
-    return agent_turn.job_for(site, _turn(attempt), checkout, prompt, [check_out])
+    return agent_turn.job_for(site, _turn(attempt), site.workspace.checkout("review"), prompt)
 
 
 def conclude(attempt: Attempt, order: Decide, ending: Exit | None) -> Outcome:

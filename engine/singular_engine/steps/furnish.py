@@ -131,8 +131,7 @@ def _submodules(site: Site, checkout: Checkout, commit: str) -> Iterator[Command
         if not objects.has(sha):
             if (source := site.remote.submodule(path, urls.get(path, ""))) is None:
                 continue
-            label = site.spool.folder.name
-            fetch = transfer.fetch(f"{OPTIONAL}fetch-{number}", site.workspace.mirror, source, [sha], label)
+            fetch = transfer.fetch(f"{OPTIONAL}fetch-{number}", site.workspace.mirror, source, [sha])
             yield replace(fetch, keep_going=True)
         env = {"GIT_WORK_TREE": str(checkout.tree / path), "GIT_INDEX_FILE": str(checkout.admin / f"index-{number}")}
         name, writable = f"{OPTIONAL}submodule-{number}", (checkout.tree, checkout.admin)

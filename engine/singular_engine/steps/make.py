@@ -7,15 +7,15 @@ from dataclasses import replace
 
 from singular_engine.agents import prompts
 from singular_engine.agents.turn import Turn, TurnResult
-from singular_engine.git.checkout import Checkout
 from singular_engine.git.program import GitError
 from singular_engine.model.agent import Fault, Role
 from singular_engine.model.events import Event, FollowedUp, Interrupted, Made, Prepared
 from singular_engine.model.orders import Make
 from singular_engine.policy.facts import Facts
+from singular_engine.policy.history import History
 from singular_engine.shim.job import Command, Exit, Job
 from singular_engine.steps import agent_turn, documents, furnish, inspection
-from singular_engine.steps.site import Attempt, Outcome
+from singular_engine.steps.site import Attempt, Outcome, Site
 from singular_engine.text import inert_line, shortened
 
 SUMMARY_LIMIT = 8000
@@ -37,10 +37,11 @@ _RESUME = """
 """
 
 
-def plan(attempt: Attempt, order: Make) -> Job:
+def plan(attempt: Attempt, order: Make) -> Job | Outcome:
     site, turn = attempt.site, _turn(attempt)
     checkout = site.workspace.checkout("work")
-    before = [] if (checkout.admin / "ready").exists() and checkout.root.exists() else _set_up(attempt, checkout)
+    if fault := agent_turn.set_up(site, "make", lambda earlier: _worktree(earlier, attempt.history)):
+        return fault
     snapshot = site.spool.folder / "snapshot"
     shutil.rmtree(snapshot, ignore_errors=True)
     snapshot.mkdir()
@@ -54,7 +55,7 @@ def plan(attempt: Attempt, order: Make) -> Job:
         script=True,
     )
     prompt = prompts.for_maker(Facts(site.spec, attempt.history), order.setback, resumed=turn.conversation is not None)
-    return agent_turn.job_for(site, turn, checkout, prompt, before, [after])
+    return agent_turn.job_for(site, turn, checkout, prompt, [after])
 
 
 def conclude(attempt: Attempt, order: Make, ending: Exit | None) -> Outcome:
@@ -82,9 +83,11 @@ def _turn(attempt: Attempt) -> Turn:
     return agent_turn.turn_of(attempt, maker, Role.MAKER, checkout, turns[-1].conversation if turns else None)
 
 
-def _set_up(attempt: Attempt, checkout: Checkout) -> list[Command]:
-    """The starting commit with its install, and then the work that was kept."""
-    site, prepared, kept = attempt.site, attempt.history.need(Prepared), attempt.history.candidate
+def _worktree(site: Site, history: History) -> list[Command]:
+    """The starting commit with its install, and then the work that was kept. Nothing if that is in place."""
+    checkout, prepared, kept = site.workspace.checkout("work"), history.need(Prepared), history.candidate
+    if (checkout.admin / "ready").exists() and checkout.root.exists():
+        return []
     checkout.remove()
     start, prewarm = prepared.commit, prepared.gate.prewarm
     commands = furnish.furnish(site, checkout, start, prewarm, untouched=start == site.spec.head)

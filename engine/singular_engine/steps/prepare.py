@@ -65,7 +65,7 @@ def conclude(attempt: Attempt, order: Prepare, ending: Exit | None) -> Outcome:
 def fetching(site: Site, *commits: str | None) -> Job:
     site.workspace.mirror.create()
     source = site.remote.source()
-    fetch = transfer.fetch("fetch", site.workspace.mirror, source, list(filter(None, commits)), site.spool.folder.name)
+    fetch = transfer.fetch("fetch", site.workspace.mirror, source, list(filter(None, commits)))
     return site.job([fetch], *transfer.secrets_of(source))
 
 

@@ -3,7 +3,6 @@
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 
 from singular_engine.errors import SingularError
 from singular_engine.git.objects import Objects
@@ -38,7 +37,7 @@ def scratch_site(state: State, settings: Settings, spec: RunSpec, remote: LocalR
 
 def fetch_gate(site: Site) -> Gate:
     """Fetches the spec's head, and finds the repository's own gate."""
-    fetching = replace(site, spool=Spool(site.spool.folder.with_name(f"{site.spool.folder.name}-fetch")))
+    fetching = site.earlier
     if fault := fetching.mishap("fetch", _run(fetching.spool, prepare.fetching(fetching, site.spec.head))):
         raise SingularError(fault.message)
     site.workspace.objects.create(borrowing=site.workspace.mirror)

@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from dotenv import dotenv_values
 from singular_engine.errors import ConfigurationError
 from singular_engine.git.workspace import Workspace
 from singular_engine.host.sandbox import Sandbox
+from singular_engine.host.secrets import secret_values
 from singular_engine.host.spool import Spool
 from singular_engine.model.agent import Fault
 from singular_engine.model.events import Event, Interrupted
@@ -24,6 +25,7 @@ from singular_engine.shim.redaction import redact
 from singular_engine.text import visible
 
 _SAID = 1500
+_LONG = 12
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,13 @@ class Site:
 
     @cached_property
     def secrets(self) -> tuple[str, ...]:
-        return (*self.host_secrets, *self.sandbox.secrets(), *self.install_secrets.values())
+        """Whatever its name, a long value in the file of install secrets is one, unless it is a plain address."""
+        values = (each for each in self.install_secrets.values() if len(each) >= _LONG and "://" not in each)
+        return (*self.host_secrets, *self.sandbox.secrets(), *values, *secret_values(self.install_secrets))
+
+    @property
+    def earlier(self) -> "Site":
+        return replace(self, spool=self.spool.earlier)
 
     def job(self, commands: Iterable[Command], *secrets: str) -> Job:
         return Job(tuple(commands), (*self.secrets, *secrets))
