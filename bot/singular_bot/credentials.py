@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from functools import cache
 from pathlib import Path
 
 from cryptography.exceptions import UnsupportedAlgorithm
@@ -62,6 +63,7 @@ def save_credentials(settings: AppSettings, credentials: Credentials) -> None:
     Path(file.name).replace(path)
 
 
+@cache  # checking a key takes a tenth of a second
 def signing_key(pem: str, source: str) -> RSAPrivateKey:
     try:
         key = load_pem_private_key(pem.encode(), password=None)

@@ -68,7 +68,7 @@ def gate_command(variant: Variant, step: StepDefinition) -> GateCommand:
             env[name] = _STAND_INS[name]
         elif name in withheld or (name.startswith(("GITHUB_", "RUNNER_")) and name not in env):
             raise NotLocal(f"it uses `${name}`, which only GitHub knows")
-    return GateCommand(run=_stopping_at_errors(script, shell), cwd=cwd, env=env)
+    return GateCommand(run=_piping_as_actions(script, shell), cwd=cwd, env=env)
 
 
 def chosen_toolchain(variant: Variant) -> str | None:
@@ -121,8 +121,7 @@ def _with_workspace(variant: Variant, path: str) -> Context:
     return {**variant.context, "github": {"workspace": path}}
 
 
-def _stopping_at_errors(script: str, shell: str) -> str:
-    """Actions runs `bash -e`, and adds pipefail when the step names bash. A lone command needs neither."""
-    if "|" in script and (shell == "bash" or "pipefail" in shell):
-        return f"set -eo pipefail\n{script}"
-    return f"set -e\n{script}" if "\n" in script or ";" in script else script
+def _piping_as_actions(script: str, shell: str) -> str:
+    """The gate runs `bash -e -o pipefail`. Actions adds pipefail only when the step asks for bash."""
+    piped = "|" in script.replace("||", "")
+    return f"set +o pipefail\n{script}" if piped and shell != "bash" and "pipefail" not in shell else script

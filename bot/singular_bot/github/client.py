@@ -4,6 +4,8 @@ import time
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import contextmanager
 from email.utils import mktime_tz, parsedate_tz
+from functools import cache
+from ssl import SSLContext
 from typing import Any, TypeVar
 from urllib.parse import quote
 
@@ -23,6 +25,11 @@ JSON = "application/vnd.github+json"
 UNSTATED_LIMIT_SECONDS = 60
 
 
+@cache
+def _tls() -> SSLContext:
+    return httpx.create_ssl_context()
+
+
 class _Pooled(GitHubCore[UnauthAuthStrategy]):
     """githubkit opens a connection for each call, or keeps one for a single thread. This shares a pool."""
 
@@ -32,6 +39,7 @@ class _Pooled(GitHubCore[UnauthAuthStrategy]):
             base_url=url,
             user_agent="Singular",
             timeout=timeout,
+            ssl_verify=_tls(),
             trust_env=not on_loopback(url),
             follow_redirects=False,  # a redirected POST would come back as a successful GET
             http_cache=False,

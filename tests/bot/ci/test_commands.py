@@ -99,11 +99,11 @@ def test_steps_of_one_name_are_told_apart_by_their_order(failure_of):
     assert failure_of(workflow, steps=[("Check", "success"), "Check"]).commands == (GateCommand(run="second"),)
 
 
-@pytest.mark.parametrize("step", [r'run: "false\ntrue"', "run: false; true", "run: false | cat, shell: bash"])
-def test_a_script_stops_where_actions_would_stop_it(failure_of, step):
+@pytest.mark.parametrize(("step", "status"), [("run: false | cat", 0), ("run: false | cat, shell: bash", 1)])
+def test_a_pipe_fails_only_where_it_would_in_actions(failure_of, step, status):
     (command,) = failure_of(one_step(step)).commands
 
-    assert subprocess.run(["bash", "-c", command.run]).returncode == 1
+    assert subprocess.run(["bash", "-e", "-o", "pipefail", "-c", command.run]).returncode == status
 
 
 def test_a_jobs_name_supplies_no_value(failure_of):
