@@ -10,6 +10,8 @@ class Role(StrEnum):
     MAKER = "implementer"
     CHECKER = "auditor"
     DECIDER = "decider"
+    ARCHITECT = "architect"
+    PLANNER = "planner"
 
 
 class Agent(Frozen):

@@ -21,6 +21,11 @@ class Config(Frozen):
     autorepair: Literal["labelled", "all", "off"] = "labelled"
     network: Literal["public", "none"] | tuple[str, ...] = "public"
     env: dict[str, str] = {}
+    target_branch: str = "singular/integration"
+    areas: dict[str, tuple[str, ...]] = {}  # the paths that each area's tasks may own
+    area_prefix: str | None = None  # an area that is not listed is the folder of its name under this one
+    max_concurrent: int | None = None
+    engine_version: str | None = None
 
 
 class Policy(Frozen):

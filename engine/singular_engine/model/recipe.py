@@ -44,3 +44,4 @@ class Recipe(Frozen):
     require_new_test: bool = False
     require_coverage_gain: bool = False
     test_changes: Literal["review", "allow"] = "review"
+    plan: bool = False
