@@ -4,13 +4,14 @@ import json
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import StringConstraints
+from pydantic import BeforeValidator, Field, StringConstraints
 
 from singular_engine.errors import ConfigurationError
 from singular_engine.model.config import Config, Service
 from singular_engine.model.files import Files
 from singular_engine.recipes.keys import AnyCase, Key, Positive, Text, match_keys, only_known_keys
 from singular_engine.recipes.listing import Listing
+from singular_engine.recipes.paths import EVERYTHING, branch_name, relative_path
 from singular_engine.recipes.syntax import decode, parse_json, quoted
 
 CONFIG_PATH = "singular.config.json"
@@ -38,9 +39,20 @@ KEYS = {
         '`"public"`, `"none"` or a list of host names without `https://`, such as `["example.org"]`',
     ),
     "env": Key(dict[str, Any], 'an object such as `{"TZ": "UTC"}`'),
+    "targetBranch": Key(Text, 'the name of a branch, such as `"singular/integration"`'),
+    "areas": Key(dict[str, Any], 'an object such as `{"core": ["src/core", "tests/core"]}`'),
+    "areaPrefix": Key(_Script, 'a folder, such as `"src"`'),
+    "resources": Key(dict[str, Any], 'an object such as `{"maxConcurrent": 2}`'),
+    "engineVersion": Key(
+        Annotated[str, StringConstraints(pattern=r"^v?[0-9][0-9a-z.+!_-]{0,63}$"), AnyCase],
+        'a version in quotes, such as `"1.2.0"`',
+    ),
 }
-# Valid in the file, but they have no bearing on a single run.
-OTHER_KEYS = ("targetBranch", "areas", "areaPrefix", "resources", "engineVersion", "$schema")
+_AREA = Key(Text | Annotated[tuple[Text, ...], Field(min_length=1)], 'a path or a list of paths, such as `"src/core"`')
+_SLOTS = Key(
+    Annotated[int, Field(ge=1), BeforeValidator(lambda value: None if isinstance(value, bool) else value)],
+    "a whole number above 0",
+)
 
 
 def load_config(files: Files) -> tuple[Config, tuple[str, ...]]:
@@ -51,7 +63,7 @@ def load_config(files: Files) -> tuple[Config, tuple[str, ...]]:
     data = parse_json(CONFIG_PATH, decode(CONFIG_PATH, content, MAX_CONFIG_BYTES))
     if not isinstance(data, dict):
         raise ConfigurationError(f'{CONFIG_PATH}: the file must hold one object, such as `{{"gateCommand": "make"}}`.')
-    written, warnings = match_keys(CONFIG_PATH, data, (*KEYS, *OTHER_KEYS))
+    written, warnings = match_keys(CONFIG_PATH, data, (*KEYS, "$schema"))
     values = {
         name: key.read(CONFIG_PATH, name, written[name]) for name, key in KEYS.items() if written.get(name) is not None
     }
@@ -66,12 +78,37 @@ def load_config(files: Files) -> tuple[Config, tuple[str, ...]]:
             f"{CONFIG_PATH}: `env` cannot change operator settings, so {quoted(', '.join(reserved))} is ignored. "
             "Set SINGULAR_* variables where Singular runs."
         )
-    return Config.model_validate(values), tuple(warnings)
+    resources, unknown = match_keys(CONFIG_PATH, values.pop("resources", {}), ("maxConcurrent",), "resources.")
+    if resources.get("maxConcurrent") is not None:
+        values["maxConcurrent"] = _SLOTS.read(CONFIG_PATH, "resources.maxConcurrent", resources["maxConcurrent"])
+    if "engineVersion" in values:
+        values["engineVersion"] = values["engineVersion"].removeprefix("v")
+    return Config.model_validate(values | _graph_settings(values)), (*warnings, *unknown)
 
 
 def runner_path(config: Config) -> str | None:
     """The configured runner, when it is an executable and not a provider's name."""
     return None if config.runner is None or _NAMED_RUNNER.fullmatch(config.runner) else config.runner
+
+
+def _graph_settings(values: dict[str, Any]) -> dict[str, Any]:
+    settings: dict[str, Any] = {"areas": {name: _area(name, paths) for name, paths in values.get("areas", {}).items()}}
+    if "targetBranch" in values:
+        settings["targetBranch"] = branch_name(f"{CONFIG_PATH}: `targetBranch`", values["targetBranch"])
+    if "areaPrefix" in values:
+        prefix = relative_path(f"{CONFIG_PATH}: `areaPrefix`", values["areaPrefix"] or EVERYTHING)
+        settings["areaPrefix"] = "" if prefix == EVERYTHING else prefix
+    return settings
+
+
+def _area(name: str, value: object) -> tuple[str, ...]:
+    """No paths means every file, as in a task's scope."""
+    key = quoted(f"areas.{name}")
+    written = _AREA.read(CONFIG_PATH, key.strip("`"), value)
+    paths = [
+        relative_path(f"{CONFIG_PATH}: {key}", path) for path in ([written] if isinstance(written, str) else written)
+    ]
+    return () if EVERYTHING in paths else tuple(dict.fromkeys(paths))
 
 
 def _runner(written: str) -> str | None:

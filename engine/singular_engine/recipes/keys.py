@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, StringConstraints, TypeAdapter, ValidationError
@@ -29,9 +30,13 @@ class Key:
     shape: Any  # a type that pydantic can validate
     expected: str  # completes "It must be …"
 
+    @cached_property
+    def _adapter(self) -> TypeAdapter[Any]:
+        return TypeAdapter(self.shape)
+
     def read(self, path: str, name: str, value: object) -> Any:
         try:
-            return TypeAdapter(self.shape).validate_python(value)
+            return self._adapter.validate_python(value)
         except ValidationError:
             raise self.refuse(path, name, value) from None
 

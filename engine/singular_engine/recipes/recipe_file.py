@@ -68,11 +68,6 @@ def parse_recipe(path: str, content: bytes, default_kind: str) -> Recipe:
     settings, goal = _split(path, decode(path, content, MAX_RECIPE_BYTES))
     written = {"kind": default_kind} | only_known_keys(path, settings, KEYS)
     values = {name: KEYS[name].read(path, name, value) for name, value in written.items()}
-    if values.pop("plan", False):
-        raise ConfigurationError(
-            f"{path}: `plan` is `true`, but this version of Singular cannot plan a task graph. "
-            "Remove the key to run the goal as one task."
-        )
     if not goal:
         raise ConfigurationError(f"{path}: the recipe has no goal. Write it below the closing `---` line.")
     for pattern in values.get("readonly", ()):

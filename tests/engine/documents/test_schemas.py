@@ -15,7 +15,8 @@ MODELS = {
     model.model_fields["schema_"].default.removeprefix("singular.orchestration."): model
     for model in documents.Document.__subclasses__()
 }
-WITHOUT_A_MODEL = {"audit-verdict.v1", "gate-result.v1", "runner-result.v0"}  # only other programs write these
+# Only other programs write these.
+WITHOUT_A_MODEL = {"audit-verdict.v1", "gate-result.v1", "runner-result.v0", "dag.v0", "task-batch.v0"}
 
 
 def rules(schema, definitions):

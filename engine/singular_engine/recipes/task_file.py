@@ -1,0 +1,144 @@
+"""One task file: a title, `Key: value` lines, and the lists of files that the task may and may not change."""
+
+import re
+from itertools import takewhile
+
+from singular_engine.errors import ConfigurationError
+from singular_engine.model.graph import Card
+from singular_engine.recipes.file_lists import NOTHING, listed_paths
+from singular_engine.recipes.outline import Block, outline
+from singular_engine.recipes.paths import EVERYTHING, branch_name
+from singular_engine.recipes.syntax import decode, quoted, repeated
+
+TASKS_FOLDER = "docs/orchestration/tasks"
+MAX_TASK_BYTES = 128 * 1024
+
+_FILE_NAME = re.compile(r"task-([0-9]{4,})\.md", re.IGNORECASE | re.ASCII)
+_ID = r"(?<![a-z0-9])task[-‑–_ ]?([0-9]+)"
+_TASK_ID = re.compile(_ID, re.IGNORECASE)
+_RANGE = re.compile(rf"{_ID}`? ?(?:\.\.+|…|to|through) ?`?(?:task|[0-9])", re.IGNORECASE)
+_TITLE_ID = re.compile(rf"^[*`\[]*{_ID}[*`\]]*[\s:.–—-]*", re.IGNORECASE)
+_CODE = re.compile(r"(`+)(.+?)\1(?!`)(.*)")
+_FIELDS = {
+    "status": "Status",
+    "dagnode": "DAG node",
+    "gatecommand": "Gate command",
+    "targetbranch": "Target branch",
+    "dependson": "Depends on",
+    "dependencies": "Depends on",
+}
+_KEYS = frozenset({*_FIELDS, "ownedfiles", "forbiddenfiles"})
+
+
+def task_id_of(file_name: str) -> str | None:
+    match = _FILE_NAME.fullmatch(file_name)
+    return f"TASK-{match[1]}" if match else None
+
+
+def parse_card(path: str, task_id: str, content: bytes, *, status: str | None = None) -> Card:
+    """`status` stands in for whatever the text says."""
+    text = decode(path, content, MAX_TASK_BYTES)
+    blocks = outline(text, _KEYS)
+    fields = _fields(path, blocks)
+    status = status or _word(fields.get("Status", "")).lower()
+    if not status:
+        raise ConfigurationError(f"{path}: the task has no status. Add a line `Status: ready` below the title.")
+    owned, forbidden = _files(path, blocks, "ownedfiles"), _files(path, blocks, "forbiddenfiles")
+    if status == "ready" and not owned:
+        raise ConfigurationError(
+            f"{path}: the task owns no file. Add a line `Owned files:` and below it a bullet for each file or folder, "
+            "starting with its path in backticks. `.` means every file."
+        )
+    if EVERYTHING in forbidden:
+        raise ConfigurationError(
+            f"{path}: every file is forbidden, even the owned ones. Remove that bullet from `Forbidden files`."
+        )
+    node, branch = (_word(fields.get(name, "")) for name in ("DAG node", "Target branch"))
+    title = next((block.text for block in blocks if block.kind == "heading"), "")
+    return Card(
+        id=task_id,
+        title=_TITLE_ID.sub("", title)[:200] or task_id,
+        text="\n".join(line.rstrip() for line in text.strip().split("\n")),
+        status=status,
+        node=_given(node),
+        gate_command=_given(_command(path, fields.get("Gate command", ""))),
+        target_branch=branch_name(path, branch) if _given(branch) else None,
+        depends_on=_dependencies(path, fields.get("Depends on", "")),
+        owned=() if EVERYTHING in owned else owned,
+        forbidden=forbidden,
+    )
+
+
+def _fields(path: str, blocks: list[Block]) -> dict[str, str]:
+    """Keys count down to the end of the section that holds the status. Below it, only a heading can supply one."""
+    fields: dict[str, str] = {}
+    in_header = True
+    for index, block in enumerate(blocks):
+        if block.kind == "heading" and "Status" in fields and any(each.kind == "heading" for each in blocks[:index]):
+            in_header = False
+        key, value = block.label()
+        name = _FIELDS.get(key)
+        if name is None or not (in_header or (block.kind == "heading" and name not in fields)):
+            continue
+        if block.kind != "heading" and ":" not in block.text:
+            continue
+        below = list(
+            takewhile(lambda each: each.kind != "heading" and each.label()[0] not in _KEYS, blocks[index + 1 :])
+        )
+        if name == "Depends on":
+            items = below if block.kind == "heading" else takewhile(_is_item, below)
+            value = " ".join([value, *(each.text for each in items)]).strip()
+        elif not value and below and (block.kind == "heading" or below[0].kind == "code"):
+            value = below[0].text
+        if fields.setdefault(name, value) != value:
+            raise repeated(path, name)
+    return fields
+
+
+def _is_item(block: Block) -> bool:
+    """A bullet such as `- Supersedes: TASK-0002` is the next key."""
+    return block.kind == "bullet" and not block.label()[1]
+
+
+def _files(path: str, blocks: list[Block], wanted: str) -> tuple[str, ...]:
+    paths: list[str] = []
+    listing = begun = False
+    for block in blocks:
+        key, value = block.label()
+        if key == wanted:
+            paths += listed_paths(path, value)
+            listing, begun = True, False
+        elif key in _KEYS or block.kind == "heading" or (block.kind == "paragraph" and (begun or paths)):
+            listing = False
+        elif listing and block.kind != "paragraph":
+            begun = True
+            paths += (each for line in block.text.split("\n") for each in listed_paths(path, line))
+    return tuple(dict.fromkeys(paths))
+
+
+def _word(value: str) -> str:
+    code = _CODE.match(value)
+    return (code[2] if code else re.split(r" (?:[-–—#] |\(|<!--)", value)[0]).strip("*\"' \t").removesuffix(".")
+
+
+def _given(value: str) -> str | None:
+    return None if value.lower() in ("", "none", "n/a", "-", "—", "[]") else value
+
+
+def _command(path: str, value: str) -> str:
+    code = _CODE.fullmatch(value)
+    if value.startswith("`") and (code is None or re.match(r"[\s,;&|]*(?:and |then )*`|\s*[&|]", code[3])):
+        raise ConfigurationError(
+            f"{path}: `Gate command` is {quoted(value)}. Put one whole command in one pair of backticks, "
+            "with `&&` between its steps."
+        )
+    return code[2].strip() if code else value
+
+
+def _dependencies(path: str, value: str) -> tuple[str, ...]:
+    numbers = _TASK_ID.findall(value)
+    if _RANGE.search(value) or not (numbers or NOTHING.match(value.lstrip("`*_([ "))):
+        raise ConfigurationError(
+            f"{path}: `Depends on` is {quoted(value)}. Name each task, as in `TASK-0003, TASK-0004`, or write `none`."
+        )
+    return tuple(dict.fromkeys(f"TASK-{number.zfill(4)}" for number in numbers))
