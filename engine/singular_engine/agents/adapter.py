@@ -1,5 +1,6 @@
 """What each agent CLI's adapter supplies."""
 
+import os
 import re
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
@@ -97,9 +98,8 @@ def last(events: list[Json], kind: str) -> Json:
 
 def to_hide(turn: Turn, settings: Settings, *names: str) -> tuple[Path, ...]:
     """Entries that the CLI would load whatever it is told. The sandbox hides those that exist when the CLI starts."""
-    tracked = {path.partition("/")[0] for path in turn.files}
     for name in names:
-        if settings.sandbox == "none" and (name in tracked or (turn.workspace / name).exists()):
+        if settings.sandbox == "none" and (turn.workspace / name).exists():
             raise UnusableAgentError(
                 f"{turn.agent.provider} would load the repository's {name} without the sandbox. "
                 "Unset SINGULAR_SANDBOX, or use another provider."
@@ -111,4 +111,4 @@ def guidance_to_hide(turn: Turn, *names: str) -> tuple[Path, ...]:
     """Files that the CLI takes for instructions at any depth. By writing one, a maker could instruct its checker."""
     if turn.role is Role.MAKER:
         return ()
-    return tuple(turn.workspace / path for path in turn.files if path.rpartition("/")[2] in names)
+    return tuple(Path(folder, name) for folder, _, files in os.walk(turn.workspace) for name in names if name in files)

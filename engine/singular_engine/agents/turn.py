@@ -17,14 +17,13 @@ class Turn:
     role: Role
     run_id: str
     task_id: str
-    workspace: Path
+    workspace: Path  # already checked out: `launch` looks there for files to hide
     home: Path  # persists for each task and role
     scratch: Path  # this attempt's
     prompt: Path  # outside scratch
     timeout: float
     budget_usd: float
     conversation: Conversation | None = None
-    files: tuple[str, ...] = ()  # the commit's paths: the workspace may be checked out only after `launch`
 
 
 @dataclass(frozen=True)

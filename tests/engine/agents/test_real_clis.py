@@ -38,8 +38,7 @@ class Bench:
     def take_turn(self, *replies, role=Role.MAKER, **changes):
         """A turn that meets `hang` is cancelled there."""
         self.models.script(self.provider, *replies)
-        files = tuple(str(path.relative_to(self.desk.workspace)) for path in self.desk.workspace.rglob("*"))
-        turn = self.desk.turn(self.provider, role, files=files, **changes)
+        turn = self.desk.turn(self.provider, role, **changes)
         spool = self.start(turn, launch(turn, self.settings))
         if hang() in replies:
             reached = self.models.hanging.wait(turn.timeout)
