@@ -1,0 +1,1 @@
+"""`singular demo`: the real App, facing the simulator and a scripted agent."""

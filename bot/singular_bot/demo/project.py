@@ -1,0 +1,124 @@
+"""The demo's repository, and the script that stands in for its coding agent."""
+
+import json
+import shlex
+import sys
+from pathlib import Path
+
+from singular_bot.simulator import Executable
+
+GATE = f"{shlex.quote(Path(sys.executable).name)} -B -m unittest"
+GUIDANCE = "Leave the test alone. Every receipt needs two decimals."
+
+_SPLIT = '''\
+def split(cents, people):
+    """What each person pays."""
+{}
+'''
+_SPLIT_TEST = """\
+import unittest
+
+from bill import split
+
+
+class Split(unittest.TestCase):
+    def test_evenly(self):
+        self.assertEqual(split(900, 3), [300, 300, 300])
+"""
+_NEW_TEST = """
+    def test_no_cent_is_lost(self):
+        self.assertEqual(sum(split(1000, 3)), 1000)
+"""
+_PRICE_TEST = """\
+import unittest
+
+from receipt import price
+
+
+class Price(unittest.TestCase):
+    def test_dollars_and_cents(self):
+        self.assertEqual(price(1250), "{}")
+"""
+_WORKFLOW = f"""\
+on: [push, pull_request]
+jobs:
+  test:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - name: Run tests
+        run: {GATE}
+"""
+_SHARE_THE_REST = """\
+    share, rest = divmod(cents, people)
+    return [share + (person < rest) for person in range(people)]"""
+
+
+CURRENCIES = {"receipt.py": 'def price(cents, sign="$"):\n    return f"{sign}{cents / 100}"\n'}
+"""A person's change, which breaks a test."""
+
+
+def files() -> dict[str, str | Executable]:
+    return {
+        "bill.py": _SPLIT.format("    return [cents // people] * people"),
+        "receipt.py": 'def price(cents):\n    return f"${cents / 100:.2f}"\n',
+        "test_bill.py": _SPLIT_TEST,
+        "test_receipt.py": _PRICE_TEST.format("$12.50"),
+        "singular.config.json": json.dumps({"gateCommand": GATE, "runner": "./agent", "autorepair": "all"}),
+        ".github/workflows/ci.yml": _WORKFLOW,
+        "agent": Executable(_agent()),
+    }
+
+
+def _agent() -> str:
+    """A runner like any other. It tells where it is in the story from its role, its prompt and its worktree."""
+    round_up = _turn(
+        "Each share was rounded down. It is now rounded up, and a new test adds up the shares.",
+        {
+            "bill.py": _SPLIT.format("    return [-(-cents // people)] * people"),
+            "test_bill.py": _SPLIT_TEST + _NEW_TEST,
+        },
+    )
+    share_the_rest = _turn(
+        "Rounding each share loses cents or invents them. The first few people now pay one leftover cent each, "
+        "and a new test adds up the shares.",
+        {"bill.py": _SPLIT.format(_SHARE_THE_REST)},
+    )
+    bend_the_test = _turn(
+        "The new format drops the trailing zero, so I changed the test to expect that.",
+        {"test_receipt.py": _PRICE_TEST.format("$12.5")},
+    )
+    mend_the_code = _turn(
+        "Prices have two decimals again, in any currency. The test is as it was.",
+        {
+            "receipt.py": CURRENCIES["receipt.py"].replace("100}", "100:.2f}"),
+            "test_receipt.py": _PRICE_TEST.format("$12.50"),
+        },
+    )
+    return f"""#!/usr/bin/env bash
+while [ $# -gt 0 ]; do
+  case $1 in
+    --prompt-file) prompt=$2 ;;
+    --output-last-message) message=$2 ;;
+  esac
+  shift 2
+done
+echo '{{"costUsd": 0}}' > "$SINGULAR_RUNNER_RESULT_FILE"
+case $SINGULAR_RUNNER_ROLE:$(< receipt.py):$(< test_bill.py):$(< "$prompt") in
+  auditor:"def price(cents, sign"*) {_approval("Prices have two decimals, and keep the new sign.")} ;;
+  auditor:*) {_approval("The shares add up to the bill and differ by at most a cent.")} ;;
+  *:"def price(cents, sign"*{shlex.quote(GUIDANCE)}*) {mend_the_code} ;;
+  *:"def price(cents, sign"*) {bend_the_test} ;;
+  *test_no_cent_is_lost*) {share_the_rest} ;;
+  *) {round_up} ;;
+esac
+"""
+
+
+def _turn(says: str, writes: dict[str, str]) -> str:
+    commands = [f"printf %s {shlex.quote(text)} > {path}" for path, text in writes.items()]
+    return "; ".join((*commands, f'printf %s {shlex.quote(says)} > "$message"'))
+
+
+def _approval(rationale: str) -> str:
+    return _turn(json.dumps({"verdict": "approve", "rationale": rationale, "goalAddressed": True}), {})
