@@ -49,6 +49,12 @@ class Bot:
         self.wake()
         self._thread.join(STOP_SECONDS)
 
+    def step(self) -> float | None:
+        """Reports on changed runs and then sends one write, so that what is sent is always the latest word."""
+        while self._report_changes():
+            pass
+        return self._sender.send_next()
+
     def handle(self, delivery: Delivery) -> Effect:
         event = delivery.event
         if isinstance(event, payloads.RepositoryEvent):
@@ -105,13 +111,10 @@ class Bot:
         return ignored("of no interest")
 
     def _work(self) -> None:
-        """Runs are reported on before each write, so that what is sent is always the latest word."""
         while not self._stopping.is_set():
             self._woken.clear()
             try:
-                while self._report_changes():
-                    pass
-                pause = self._sender.send_next()
+                pause = self.step()
             except Exception:  # the database itself: a full disk, say
                 log.exception("reporting failed")
                 pause = self._backoff_seconds

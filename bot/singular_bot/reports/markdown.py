@@ -26,7 +26,7 @@ _LIVE_IN_CODE = re.compile(
         | \b(?:clos|fi|resolv)(?=(?:e[sd]?|x|xe[sd]):?\s+\S*(?:\#|GH-|/issues/|/pull/)\d)""",
     re.IGNORECASE | re.VERBOSE,
 )
-_LIVE_IN_TEXT = re.compile(r"@(?=\w)|#(?=\d)|\bGH(?=-\d)|:(?=//)|\bwww(?=\.)", re.IGNORECASE)
+_LIVE_IN_TEXT = re.compile(r"@(?=\w)|#(?=\d)|GH(?=-\d)|:(?=//)|www(?=\.)", re.IGNORECASE)
 _SYNTAX = re.compile(r"[\\`*\[\]<&|~$]|(?<![^\W_])_|_(?![^\W_])|^[#>+=-]|(?<=^\d)[.)](?= )")
 _PARSER = MarkdownIt("commonmark", {"html": False})
 

@@ -25,12 +25,12 @@ log = structlog.get_logger()
 
 
 class Sender:
-    def __init__(self, app: GitHubApp, database: Database, interval: float) -> None:
+    def __init__(self, app: GitHubApp, database: Database, interval: float, spare_writes: int = SPARE_WRITES) -> None:
         self._app = app
         self._database = database
         self._interval = interval
         self._quiet_until: dict[str, float] = {}  # by account
-        self._recent: defaultdict[str, deque[float]] = defaultdict(lambda: deque(maxlen=SPARE_WRITES))
+        self._recent: defaultdict[str, deque[float]] = defaultdict(lambda: deque(maxlen=spare_writes))
 
     def send_next(self) -> float | None:
         """Sends the most urgent write that may go. Returns the seconds until the next look, or None if none is owed."""
@@ -61,7 +61,7 @@ class Sender:
 
     def _next(self, session: Session, now: float) -> OutboxRow | None:
         quiet = [account for account, until in self._quiet_until.items() if until > now]
-        thrifty = [name for name, times in self._recent.items() if len(times) == SPARE_WRITES and times[0] > now - HOUR]
+        thrifty = [name for name, times in self._recent.items() if len(times) == times.maxlen and times[0] > now - HOUR]
         priority, account = col(OutboxRow.priority), col(OutboxRow.account)
         sendable = select(OutboxRow).where(
             col(OutboxRow.due_at) <= now,

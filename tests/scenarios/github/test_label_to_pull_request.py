@@ -32,7 +32,9 @@ def test_a_label_becomes_a_verified_pull_request(world):
     assert (check.conclusion, check.title, check.summary) == ("success", "Verified", f"{proof}\n\n{footer}")
     assert run.receipt.tree_sha in check.text
     assert repo.head()[:12] in check.text
-    assert [(each.path, each.start_line, each.message) for each in check.annotations] == [("answer", 1, "A bare number.")]
+    assert [(each.path, each.start_line, each.message) for each in check.annotations] == [
+        ("answer", 1, "A bare number.")
+    ]
     assert world.github.app.login in repo.git.text("log", "-1", "--format=%an", pull.head_sha)
 
     world.github.merge(pull)

@@ -1,0 +1,169 @@
+import time
+
+import pytest
+
+from singular_bot.github.resources import Annotation, CheckReport
+from singular_bot.reports import outbox
+from singular_bot.reports.outbox import Priority
+from singular_bot.reports.sender import Sender
+from singular_bot.reports.writes import PutCheck, PutComment, PutLabel, PutPull, React
+
+
+class Post:
+    def __init__(self, github, app, database, repository):
+        self._github, self._app, self._database, self._repo = github, app, database, repository.repo
+        self.pace(0)
+
+    def pace(self, interval, **limits):
+        self.sender = Sender(self._app, self._database, interval, **limits)
+
+    def put(self, key, write, priority=Priority.OUTCOME):
+        with self._database.write() as session:
+            outbox.put(session, self._repo, key, write, priority)
+
+    def flush(self):
+        self._github.wait_for(lambda: self.sender.send_next() is None)
+
+    def row(self, key):
+        with self._database.read() as session:
+            return outbox.find(session, key)
+
+
+@pytest.fixture
+def post(github, app, database, repository):
+    return Post(github, app, database, repository)
+
+
+@pytest.fixture
+def issue(github, repo):
+    return github.open_issue(repo, "Wrong")
+
+
+def comment(body):
+    return PutComment(number=1, body=body)
+
+
+def test_updates_coalesce_and_the_same_wish_costs_nothing(post, github, issue):
+    for bodies in (("one", "two"), ("three", "four"), ("four",)):
+        for body in bodies:
+            post.put("status", comment(body))
+        post.flush()
+
+    assert issue.comments[0].history == [f"{body}\n\n<!-- singular:status -->" for body in ("two", "four")]
+    assert github.traffic.content_creating == 2
+
+
+def test_a_wish_that_changes_while_it_is_being_sent_is_not_lost(post, github, issue):
+    github.faults.after("POST", "*/comments", lambda: post.put("status", comment("two")))
+    post.put("status", comment("one"))
+    post.flush()
+
+    assert [each.body[:3] for each in issue.comments] == ["two"]
+
+
+@pytest.mark.parametrize("status", [None, 502])
+def test_a_lost_reply_makes_no_second_comment_and_a_copied_marker_is_not_ours(post, github, issue, status):
+    forged = github.comment(issue, "<!-- singular:status -->", by="visitor")
+    github.faults.lose_reply("POST", "*/comments", status)
+    post.put("status", comment("one"))
+    post.flush()
+    post.put("status", comment("two"))
+    post.flush()
+
+    assert [each.body[:3] for each in issue.comments_by(github.app.login)] == ["two"]
+    assert len(forged.history) == 1
+
+
+def test_a_deleted_comment_is_written_anew(post, github, issue):
+    post.put("status", comment("one"))
+    post.flush()
+    github.delete_comment(issue.comments[0])
+    post.put("status", comment("two"))
+    post.flush()
+
+    assert [each.body[:3] for each in issue.comments] == ["two"]
+
+
+def test_lost_replies_make_no_second_check_and_no_second_annotation(post, github, repo):
+    working = CheckReport(title="Working", summary="…")
+    done = CheckReport(title="Done", summary="…", conclusion="neutral", annotations=[Annotation(path="a", message="b")])
+    for method, report in (("POST", working), ("PATCH", done)):
+        github.faults.lose_reply(method, "*/check-runs*", 502)
+        post.put("check", PutCheck(name="Singular", sha=repo.head(), report=report))
+        post.flush()
+
+    [check] = repo.check_runs
+    assert (check.conclusion, len(check.annotations)) == ("neutral", 1)
+
+
+def test_an_open_pull_request_is_adopted_and_a_closed_one_is_not_replaced(post, github, repo):
+    github.commit(repo, "singular/x", {"a": "1"})
+    theirs = github.open_pull(repo, "singular/x", body="Opened by hand.")
+    wish = PutPull(branch="singular/x", base="main", title="T", body="B", source_number=None, source_head=None)
+
+    post.put("first", wish)
+    post.flush()
+    github.close(theirs)
+    post.put("second", wish)
+    post.flush()
+
+    assert (repo.pulls, theirs.body, post.row("first").remote_id) == ([theirs], "Opened by hand.", 1)
+    assert "is closed" in post.row("second").error
+
+
+def test_replies_go_ahead_of_progress_and_progress_ahead_of_chores(post, github, issue):
+    post.put("status", comment("one"))
+    post.flush()
+    post.put("label", PutLabel(loop="fix"), Priority.CHORE)
+    post.put("status", comment("two"), Priority.PROGRESS)
+    post.put("another status", comment("first word"), Priority.PROGRESS)
+    post.flush()
+
+    sent = [(each.method, each.path.split("/")[4]) for each in github.traffic if each.path.startswith("/repos")]
+    assert sent[1:] == [("POST", "issues"), ("PATCH", "issues"), ("POST", "labels")]
+
+
+def test_writes_are_paced(post, issue):
+    post.pace(3600)
+    post.put("one", comment("one"))
+    post.put("two", comment("two"))
+
+    assert post.sender.send_next() == 0
+    assert post.sender.send_next() > 3000
+    assert len(issue.comments) == 1
+
+
+def test_chores_leave_the_rest_of_the_hours_writes_to_replies(post, github, repo, issue):
+    post.pace(0, spare_writes=3)
+    asked = github.comment(issue, "/singular help")
+    for number in range(4):
+        post.put(f"label {number}", PutLabel(loop=str(number)), Priority.CHORE)
+    assert [post.sender.send_next() for _ in range(3)] == [0, 0, 0]
+
+    post.put("reaction", React(comment_id=asked.id, content="eyes"), Priority.REPLY)
+
+    assert [post.sender.send_next() == 0 for _ in range(2)] == [True, False]
+    assert (len(repo.labels), len(asked.reactions)) == (3, 1)
+
+
+@pytest.mark.parametrize("secondary", [False, True])
+def test_a_rate_limit_holds_every_write_of_the_account(post, github, issue, secondary):
+    github.faults.rate_limit("POST", "*/comments", secondary=secondary, seconds=600)
+    post.put("one", comment("one"))
+    post.put("two", comment("two"))
+
+    post.sender.send_next()
+
+    assert post.sender.send_next() > 0
+    assert len(github.traffic.matching("POST", "*/comments")) == 1
+    assert post.row("one").due_at > time.time() + 500
+
+
+def test_a_refusal_is_not_repeated_and_holds_nothing_up(post, github, issue):
+    github.faults.fail("POST", "*/comments", 403, body={"message": "The issue is locked"})
+    post.put("one", comment("one"))
+    post.put("two", comment("two"))
+    post.flush()
+
+    assert post.row("one").error == "GitHub answered 403: The issue is locked."
+    assert [each.body[:3] for each in issue.comments] == ["two"]

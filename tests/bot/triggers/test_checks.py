@@ -1,0 +1,89 @@
+"""Which failing checks start a run, and when."""
+
+import json
+
+import pytest
+
+LABEL = "loop:ci-autorepair"
+
+
+def pull_request(github, repo, **how):
+    github.commit(repo, "topic", {"a": "1"})
+    return github.open_pull(repo, "topic", **how)
+
+
+@pytest.mark.parametrize(
+    ("autorepair", "place", "starts"),
+    [
+        ("labelled", "default branch", True),
+        ("labelled", "labelled by a bot", True),
+        ("labelled", "labelled by a visitor", False),
+        ("labelled", "pull request", False),
+        ("all", "pull request", True),
+        ("all", "draft", False),
+        ("all", "other branch", False),
+        ("off", "default branch", False),
+        ("off", "labelled by a bot", False),
+    ],
+)
+def test_the_autorepair_setting(desk, github, repo, autorepair, place, starts):
+    github.commit(repo, "main", {"singular.config.json": json.dumps({"autorepair": autorepair})})
+    pulls = {
+        "labelled by a bot": {"labels": [LABEL], "by": "dependabot[bot]"},
+        "labelled by a visitor": {"labels": [LABEL], "by": "visitor"},
+        "pull request": {},
+        "draft": {"draft": True},
+    }
+    if place in pulls:
+        github.fail_job(pull_request(github, repo, **pulls[place]))
+    else:
+        github.fail_job(repo, ref=github.commit(repo, "main" if place == "default branch" else "other", {"a": "1"}))
+
+    assert len(desk.hear()) == starts
+
+
+def test_a_cancelled_job_a_stale_commit_and_a_passed_rerun_start_nothing(desk, github, repo):
+    github.fail_job(repo)
+    github.commit(repo, "main", {"a": "1"})
+    github.finish_job(github.start_job(repo, "lint"), "cancelled")
+    github.finish_job(github.rerun(github.fail_job(repo)), "success")
+
+    assert (desk.hear(), desk.put_off) == ([], [])
+
+
+def test_the_run_waits_for_the_other_checks_with_one_delivery_polling(desk, github, repo):
+    slow = github.start_job(repo, "slow")
+    github.fail_job(repo, "one")
+    github.report_check(repo, "two", summary="Another App's.")
+    github.set_status(repo, "three", "error")
+    assert (desk.hear(), len(desk.put_off)) == ([], 1)
+
+    github.finish_job(slow)
+    desk.put_off.clear()  # the last check to finish starts it, without waiting for the poll
+    [run] = desk.hear()
+
+    assert run.spec.ci.jobs == ("one", "two", "three")
+
+
+def test_the_wait_is_bounded(desk, github, repo, settings):
+    slow = github.start_job(repo, "slow")
+    github.fail_job(repo)
+    assert desk.hear() == []
+
+    assert len(desk.hear(waited=settings.checks_wait_seconds)) == 1
+    github.finish_job(slow, "failure")
+    assert (len(desk.hear()), desk.put_off) == (1, [])
+
+
+def test_a_broken_configuration_is_shown_once_on_the_failing_commit(desk, github, repo):
+    github.commit(repo, "main", {"singular.config.json": "{"})
+    github.fail_job(repo, "one")
+    github.fail_job(repo, "two")
+
+    [run] = desk.hear()
+    desk.flush()
+
+    [check] = repo.checks("Singular")
+    assert (run.reason, check.conclusion) == ("invalid-configuration", "neutral")
+    assert check.title == "Stopped: the configuration needs mending"
+    assert "singular.config.json" in check.summary

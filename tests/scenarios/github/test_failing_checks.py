@@ -1,0 +1,163 @@
+import sys
+
+from tests.support.runner import writes
+from tests.support.world import FIX, GREEN, LABEL
+
+ALL = {"autorepair": "all"}
+LOG = "2026-01-28T18:10:19.4236771Z wrong answer\n2026-01-28T18:10:19.4236771Z ##[error]Process completed with exit code 1.\n"
+
+
+def test_twelve_failing_jobs_give_one_fix_into_the_failing_branch(world):
+    github, repo = world.github, world.create(GREEN, config=ALL)
+    github.commit(repo, "release/2.x", {"VERSION": "2"})
+    pull = world.open_pull(branch="topic/#答え%", base="release/2.x")
+    jobs = [github.start_job(pull, f"test ({number})") for number in range(12)]
+    for job in jobs:
+        github.finish_job(job, "failure", log=LOG)
+
+    run, fix = world.settle(), world.fix
+
+    assert (len(world.runs), len(run.spec.ci.jobs), run.status) == (1, 12, "succeeded")
+    assert (fix.base, repo.sha(f"{fix.head_sha}^")) == (pull.head, pull.head_sha)
+    assert "== test (0) ==" in world.prompts()[0]
+    assert (pull.check("Singular").conclusion, fix.check("Singular").conclusion) == ("neutral", "success")
+    assert pull.check("Singular").title == "Verified: the change is in #2"
+    assert world.traffic.content_creating <= 12
+
+    github.merge(fix)
+    github.pass_job(pull, "test (0)")
+    assert (world.settle().id, fix.comments, len(pull.comments)) == (run.id, [], 1)
+
+
+def test_a_red_default_branch_gets_a_fix_that_withdraws_once_it_is_green(world):
+    github, repo = world.github, world.create()
+    job = github.start_job(repo)
+    job.log_expired = True
+    github.finish_job(job, "failure")
+
+    run, fix = world.settle(), world.fix
+
+    assert "The log is missing" in world.prompts()[0]
+    assert (fix.title, fix.base) == ("Repair the failing checks on main", "main")
+    assert fix.body.startswith(f"For `main` at `{repo.head()[:7]}`, where `test` failed.")
+
+    github.commit(repo, "main", {"other": "Still red."})
+    github.fail_job(repo, log=LOG)
+    assert (world.settle().id, fix.state) == (run.id, "open")
+
+    mended = github.commit(repo, "main", FIX)
+    github.pass_job(repo, "lint")
+    world.settle()
+    assert fix.state == "open"
+    github.pass_job(repo, "test")
+    world.settle()
+
+    assert fix.state == "closed"
+    [explanation] = world.said(fix)
+    assert explanation.startswith(f"**Withdrawn.**\n\nThe failure is gone at {mended[:7]}, so no fix is needed.")
+
+
+def test_a_failure_that_does_not_reproduce_costs_nothing_and_its_button_goes_ahead(world):
+    github, _ = world.github, world.create(GREEN, config=ALL, maker=[writes({"notes": "Steadier."})])
+    pull = world.open_pull({"notes": "Harmless."})
+    github.set_status(pull, "ci/other", "failure")
+
+    run, check = world.settle(), pull.check("Singular")
+
+    assert (run.reason, world.prompts()) == ("not-reproducible", [])
+    assert (check.conclusion, check.title) == ("neutral", "Skipped: the failure does not reproduce")
+
+    github.press(check, "retry", by="outsider")
+    assert world.settle().status == "skipped"
+    github.press(check, "retry")
+
+    assert (world.settle().id, world.run.status) == (run.id, "succeeded")
+    assert [each.conclusion for each in world.repo.checks("Singular", pull.head_sha)] == ["neutral", "neutral"]
+
+
+def test_the_push_policy_fast_forwards_the_branch_and_follows_its_own_commit(world):
+    maker = [writes(FIX), writes({"notes": "For CI."})]
+    github, repo = world.github, world.create(GREEN, recipe={"completionPolicy": "push"}, maker=maker)
+    pull = world.open_pull(labels=[LABEL])
+    broken = pull.head_sha
+
+    run = world.settle()
+
+    assert (run.status, world.fixes, repo.sha("topic^")) == ("succeeded", [], broken)
+    assert pull.check("Singular").conclusion == "success"
+
+    github.fail_job(pull)
+
+    assert (world.settle().id, repo.sha("topic^^"), len(pull.comments)) == (run.id, broken, 1)
+    assert not any(push.forced for push in repo.pushes)
+
+
+def test_a_forks_main_is_declined_and_never_taken_for_ours(world):
+    github, repo = world.github, world.create(GREEN, config=ALL)
+    fork = github.fork(repo, f"outsider-of-{world.account}")
+    github.commit(fork, "main", {"answer": "0\n"})
+    pull = github.open_pull(repo, "main", fork=fork)
+
+    github.fail_job(pull)
+    assert world.settle() is None
+
+    github.label(pull, LABEL)
+    github.fail_job(pull, "again")
+
+    assert (world.settle().reason, len(world.runs), repo.pushes) == ("fork", 1, [])
+    assert pull.check("Singular").conclusion == "neutral"
+    [comment] = world.said(pull)
+    assert comment.startswith("**Skipped: the branch is in a fork.**")
+
+
+def test_fixes_that_keep_failing_share_one_budget_and_are_handed_over_once(world):
+    maker = [writes(FIX), writes({"notes": "Second try."})]
+    github, _ = world.github, world.create(recipe={"maxTurns": 2}, maker=maker)
+    world.label_issue()
+    run, fix = world.settle(), world.fix
+
+    github.fail_job(fix, log=LOG)
+    assert (world.settle().status, fix.comments) == ("succeeded", [])
+    assert "== test ==" in world.prompts()[1]
+
+    for name in ("test", "lint"):
+        github.fail_job(fix, name, log=LOG)
+        world.settle()
+
+    assert (world.run.id, world.run.reason, len(world.prompts()), world.fix) == (run.id, "turn-budget", 2, fix)
+    [handover] = world.said(fix)
+    assert handover.startswith("**Over to you: no turns are left.**")
+    assert fix.check("Singular").conclusion == "success"
+    assert {check.status for check in world.repo.check_runs} == {"completed"}
+
+
+def test_a_request_for_changes_builds_on_a_persons_commit(world):
+    github, repo = world.github, world.create(maker=[writes(FIX), writes({"notes": "Why 42."}, say="Explained it.")])
+    issue = world.label_issue()
+    run, fix = world.settle(), world.fix
+    theirs = github.commit(repo, fix.head, {"theirs": "By hand."})
+
+    github.review(fix, body="From a passer-by.", by="outsider")
+    github.review(fix, body="Say why.", comments=[("answer", 1, "Magic number")])
+
+    assert (world.settle().id, world.run.status, repo.sha(f"{fix.head_sha}^")) == (run.id, "succeeded", theirs)
+    assert "answer:1: Magic number" in world.prompts()[1]
+    assert "passer-by" not in world.prompts()[1]
+    assert "**Follow-ups**\n\n> Explained it." in fix.body
+
+    github.comment(issue, "/singular run fix")
+    assert world.settle().id == run.id
+    assert "would overwrite a person's commits in #2" in world.said(issue)[-1]
+
+
+def test_the_checks_count_the_tests_and_annotate_the_failing_one(world):
+    test = "def test_answer():\n    assert open('answer').read() == '42\\n'\n\n\ndef test_other():\n    pass\n"
+    world.create(FIX | {"test_answer.py": test}, config={"gateCommand": f"{sys.executable} -m pytest -q"})
+    pull = world.open_pull(labels=[LABEL])
+
+    world.settle()
+
+    [annotation] = pull.check("Singular").annotations
+    assert (annotation.path, annotation.start_line) == ("test_answer.py", 2)
+    assert "red before (1 failed, 1 passed), green after (2 passed)" in world.fix.check("Singular").summary
+    assert world.traffic.content_creating <= 12

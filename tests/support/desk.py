@@ -1,0 +1,69 @@
+"""The bot in this process, with no server and no host, so a run that is started stays queued."""
+
+import time
+from contextlib import closing
+
+import pytest
+from sqlmodel import col, select
+
+from singular_bot.bot import Bot
+from singular_bot.database import APP
+from singular_bot.github.payloads import EVENTS
+from singular_bot.intake.delivery import Delivery, Later
+from singular_bot.reports.outbox import OutboxRow
+from singular_engine.host.state import State
+from singular_engine.store import runs
+
+
+@pytest.fixture
+def database(settings):
+    with closing(State.of_app(settings.home).open(APP)) as opened:
+        yield opened
+
+
+class Desk:
+    def __init__(self, github, app, database, settings):
+        self.github, self._database = github, database
+        self._bot = Bot(app, database, settings.model_copy(update={"write_interval_seconds": 0}), lambda: None)
+        self._heard = len(github.deliveries)
+        self.put_off = []
+
+    def hear(self, waited=0):
+        """Hands the bot each new event, and each that it put off, as if received `waited` seconds ago."""
+        self.github.drain()
+        new = self.github.deliveries[self._heard :]
+        self._heard += len(new)
+        deliveries, self.put_off = [*self.put_off, *(each for each in new if each.event in EVENTS)], []
+        for each in deliveries:
+            event = EVENTS[each.event].model_validate(each.payload)
+            try:
+                effect = self._bot.handle(Delivery(each.guid, each.event, event, time.time() - waited))
+                with self._database.write() as session:
+                    effect(session)
+            except Later:
+                self.put_off.append(each)
+        return self.runs
+
+    def said(self, issue):
+        """Hears, lets the bot send what it owes, and gives its comments without their markers."""
+        self.hear()
+        self.flush()
+        return [each.body.rpartition("\n\n<!--")[0] for each in issue.comments_by(self.github.app.login)]
+
+    def flush(self):
+        def sent():
+            with self._database.read() as session:
+                return session.exec(select(OutboxRow).where(col(OutboxRow.due_at).is_not(None))).first() is None
+
+        self.github.wait_for(lambda: self._bot.step() != 0 and sent())
+
+    @property
+    def runs(self):
+        with self._database.read() as session:
+            return runs.newest(session, 100)[::-1]
+
+
+@pytest.fixture
+def desk(github, app, database, settings, repo):
+    github.drain()
+    return Desk(github, app, database, settings)
