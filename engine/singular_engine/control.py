@@ -21,10 +21,13 @@ from singular_engine.model.events import (
     Started,
     Stopped,
 )
-from singular_engine.model.run import APPROVABLE, FIRST_TASK, CiFailure, Reason, Repo, RunSpec, Status
+from singular_engine.model.graph import NodeState, TaskState
+from singular_engine.model.run import APPROVABLE, FIRST_TASK, GOAL_TASK, CiFailure, Reason, Repo, RunSpec, Status
 from singular_engine.policy.budget import DAY
-from singular_engine.store import ledger, runs
-from singular_engine.store.tables import RunRow, TaskRow
+from singular_engine.policy.history import grants_allowance
+from singular_engine.store import graphs, ledger, runs
+from singular_engine.store.runs import Run
+from singular_engine.store.tables import GraphRow, RunRow, TaskRow
 
 FLAKES_REMEMBERED = 30 * DAY
 
@@ -36,22 +39,24 @@ def new_run_id() -> str:
 def start(session: Session, run_id: str, spec: RunSpec, by: str) -> None:
     recent = col(RunRow.flaked_at) > time.time() - FLAKES_REMEMBERED
     flaky = session.exec(select(RunRow.id).where(RunRow.repo_key == spec.repo.key, recent).limit(1)).first()
-    run = _create(session, run_id, spec.policy.recipe.kind, spec.repo, spec.title)
+    run = create(session, run_id, spec.policy.recipe.kind, spec.repo, spec.title)
     run.spec = spec.model_dump(mode="json")
-    session.add(TaskRow(run_id=run_id, id=FIRST_TASK))
+    if spec.policy.recipe.plan:
+        run.root, run.ceiling_usd = GOAL_TASK, spec.policy.recipe.max_cost_usd
+    session.add(TaskRow(run_id=run_id, id=run.root))
     _record(session, run_id, Started(by=by, flaky_gate=flaky is not None))
 
 
 def decline(session: Session, run_id: str, kind: str, repo: Repo, title: str, by: str, stop: Stopped) -> None:
     """Records a run that cannot start, such as one with a bad recipe."""
-    run = _create(session, run_id, kind, repo, title)
+    run = create(session, run_id, kind, repo, title)
     ledger.append(session, run, Started(by=by))
     ledger.append(session, run, stop)
 
 
 def retry(session: Session, run_id: str, by: str, guidance: str = "", head: str | None = None) -> None:
     """Goes on from the kept work. `head` is where the published branch now is, should someone have moved it."""
-    run = runs.load(session, run_id)
+    run = _steerable(session, run_id)
     guidance = guidance.strip()
     if run.status.active:
         raise RefusedError(f"Run {run_id} is still {run.status}. Wait for it to stop, or abort it first.")
@@ -64,7 +69,7 @@ def retry(session: Session, run_id: str, by: str, guidance: str = "", head: str 
     )
     if run.finalization_error and not guidance:
         _record(session, run_id, Retried(by=by, republish=True))
-    elif pushed and on_branch and guidance:
+    elif pushed and on_branch and guidance and not run.history.draft:
         follow = FollowedUp(by=by, head=head or pushed.commit, request=guidance, fresh_allowance=True)
         _record(session, run_id, follow)
     elif run.status is Status.SUCCEEDED and not guidance:
@@ -83,21 +88,48 @@ def follow_up(session: Session, run_id: str, by: str, head: str, request: str, c
 
 def approve(session: Session, run_id: str, by: str) -> None:
     """Answers the question that the run waits on, for the tree that it waits with and no other."""
-    run = runs.load(session, run_id)
+    run = _steerable(session, run_id)
+    if run.reason is Reason.TASKS_PARKED and approve_parts(session, run_id, by):
+        return
+    _record(session, run_id, approval(run, f"Run {run_id}", by))
+
+
+def approval(run: Run, name: str, by: str) -> Approved:
     if run.status is not Status.AWAITING_HUMAN or run.reason is None or run.reason not in APPROVABLE:
         state = f"{run.status} ({run.reason})" if run.reason else run.status
         answers = ", ".join(sorted(APPROVABLE))
-        raise RefusedError(f"Run {run_id} is {state}, so there is nothing to approve. Approval answers {answers}.")
-    _record(session, run_id, Approved(by=by, tree=run.history.need(Made).tree, reason=run.reason))
+        raise RefusedError(f"{name} is {state}, so there is nothing to approve. Approval answers {answers}.")
+    tree = None if run.reason is Reason.PLAN_APPROVAL else run.history.need(Made).tree
+    return Approved(by=by, tree=tree, reason=run.reason)
+
+
+def approve_parts(session: Session, run_id: str, by: str, only: str | None = None) -> bool:
+    """Answers the questions of a graph's parked tasks and waiting nodes. Returns whether there were any."""
+    cards = [card for card in graphs.cards(session, run_id, TaskState.PARKED) if card.reason in APPROVABLE]
+    cards = [card for card in cards if only in (None, card.id)]
+    for card in cards:
+        graphs.ready_again(card, approval(runs.load_task(session, run_id, card.id), card.id, by))
+    nodes = [node for node in graphs.nodes(session, run_id, NodeState.AWAITING_APPROVAL) if only in (None, node.id)]
+    for node in nodes:
+        node.approved = True
+    if cards or nodes:
+        answered = Approved(by=by, tree=None, reason=Reason.TASKS_PARKED, parts=tuple(each.id for each in (*cards, *nodes)))
+        _record(session, run_id, answered)
+    return bool(cards or nodes)
 
 
 def abort(session: Session, run_id: str, by: str, message: str = "", reason: Reason | None = None) -> None:
     """The run becomes `aborted` once its processes have stopped."""
-    run = runs.load(session, run_id)
+    run = _steerable(session, run_id)
     if run.status.finished:
         raise RefusedError(f"Run {run_id} has already ended ({run.status}).")
     message = message or f"Aborted by {by}. Retry the run to go on from its kept work."
-    _record(session, run_id, Aborted(by=by, message=message, reason=reason))
+    aborted = Aborted(by=by, message=message, reason=reason)
+    _record(session, run_id, aborted)
+    if graph := session.get(GraphRow, run_id):
+        graph.delegated = False
+        for task in graphs.active_tasks(session, run_id):
+            ledger.tell(session, runs.row(session, run_id), task, aborted)
 
 
 def deliver(session: Session, run_id: str, pr_url: str | None = None, error: str | None = None) -> None:
@@ -110,7 +142,7 @@ def rename(session: Session, repo: Repo) -> None:
     session.exec(update(RunRow).where(col(RunRow.repo_key) == repo.key).values(repo=repo.name))
 
 
-def _create(session: Session, run_id: str, kind: str, repo: Repo, title: str) -> RunRow:
+def create(session: Session, run_id: str, kind: str, repo: Repo, title: str) -> RunRow:
     now = time.time()
     run = RunRow(
         id=run_id,
@@ -118,6 +150,7 @@ def _create(session: Session, run_id: str, kind: str, repo: Repo, title: str) ->
         repo=repo.name,
         repo_key=repo.key,
         title=title,
+        root=FIRST_TASK,
         status=Status.QUEUED,
         message="Starting.",
         created_at=now,
@@ -128,9 +161,17 @@ def _create(session: Session, run_id: str, kind: str, repo: Repo, title: str) ->
     return run
 
 
+def _steerable(session: Session, run_id: str) -> Run:
+    if run_id == graphs.STANDING_RUN:
+        raise RefusedError("The repository's task files are steered with `singular stop`, `resume` and `unpark`.")
+    return runs.load(session, run_id)
+
+
 def _record(session: Session, run_id: str, event: Event) -> None:
     run = runs.row(session, run_id)
-    if not Status(run.status).active:
-        run.status, run.reason, run.message = Status.QUEUED, None, "Resuming."
-    at = ledger.append(session, run, event).at
-    session.exec(update(TaskRow).where(col(TaskRow.run_id) == run_id).values(wake_at=at))
+    if run.ceiling_usd is not None and grants_allowance(event):
+        run.ceiling_usd = run.cost_usd + RunSpec.model_validate(run.spec).policy.recipe.max_cost_usd
+    if task := session.get(TaskRow, (run_id, run.root)):
+        ledger.tell(session, run, task, event)
+    else:  # the standing run has no task of its own
+        ledger.append(session, run, event)

@@ -46,15 +46,25 @@ def _closed(**properties: object) -> dict[str, object]:
     return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
 
 
+def _list_of(item: object) -> dict[str, object]:
+    return {"type": "array", "items": item}
+
+
 _TEXT = {"type": "string"}
 SCHEMAS = {
     Role.CHECKER: _closed(
         verdict={"type": "string", "enum": [each.value for each in Verdict]},
         rationale=_TEXT,
-        findings={"type": "array", "items": _TEXT},
-        requiredFixes={"type": "array", "items": _TEXT},
+        findings=_list_of(_TEXT),
+        requiredFixes=_list_of(_TEXT),
         goalAddressed={"type": "boolean"},
     ),
+    Role.ARCHITECT: _closed(
+        nodes=_list_of(
+            _closed(id=_TEXT, area=_TEXT, description=_TEXT, requiredCompletion=_TEXT, dependsOn=_list_of(_TEXT))
+        )
+    ),
+    Role.PLANNER: _closed(tasks=_list_of(_closed(taskId=_TEXT, markdown=_TEXT))),
     Role.DECIDER: _closed(action={"type": "string", "enum": [each.value for each in Remedy]}, rationale=_TEXT),
 }
 """The answer that each role is asked for, where a CLI takes a schema."""
@@ -83,6 +93,11 @@ def read_ruling(result: TurnResult) -> Ruling | None:
     if document is None or (remedy := _REMEDIES.get(_word(document["action"].text))) is None:
         return None
     return Ruling(remedy=remedy, rationale=_clip(document["rationale"].text, _MAX_RATIONALE))
+
+
+def read_document(result: TurnResult) -> object | None:
+    document = None if result.fault or result.cut_short else _document(result)
+    return None if document is None else document.value
 
 
 def _document(result: TurnResult) -> Json | None:

@@ -43,6 +43,8 @@ def launch(turn: Turn) -> Launch:
         "SINGULAR_TASK_ID": turn.task_id,
         "SINGULAR_RUNNER_RESULT_FILE": str(turn.scratch / _RESULT),
     }
+    if turn.node_id:
+        env["SINGULAR_NODE_ID"] = turn.node_id
     if turn.agent.model:
         env["SINGULAR_RUNNER_MODEL"] = turn.agent.model
     command = Command(COMMAND_NAME, argv, str(turn.workspace), turn.timeout, env, output="stream")

@@ -24,6 +24,7 @@ class Turn:
     timeout: float
     budget_usd: float
     conversation: Conversation | None = None
+    node_id: str | None = None  # a planner's
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from singular_engine.git.program import CONFIG, Git
+from singular_engine.git.program import CONFIG, Git, GitError
 from singular_engine.model.change import FileChange, Overlay
 from singular_engine.model.run import Author
 
@@ -129,12 +129,21 @@ class Objects:
         output = self.run("diff-tree", "-p", "-M", "--no-ext-diff", "--no-textconv", old, new, "--", *paths)
         return output.decode(errors="replace")
 
-    def commit(self, tree: str, parent: str, message: str, author: Author, when: float) -> str:
+    def commit(self, tree: str, parent: str, message: str, author: Author, when: float, merging: str = "") -> str:
         """The same arguments give the same commit, so a step that is repeated publishes nothing new."""
         who = {"NAME": author.name, "EMAIL": author.email, "DATE": f"@{int(when)} +0000"}
         env = {f"GIT_{role}_{key}": value for role in ("AUTHOR", "COMMITTER") for key, value in who.items()}
-        output = self.git.run(self.folder, "commit-tree", tree, "-p", parent, stdin=message.encode(), env=env)
-        return output.decode().strip()
+        parents = ("-p", parent, *(("-p", merging) if merging else ()))
+        return self.git.run(self.folder, "commit-tree", tree, *parents, stdin=message.encode(), env=env).decode().strip()
+
+    def merge(self, ours: str, theirs: str) -> tuple[str, tuple[str, ...]]:
+        """The merged tree, and the paths in it that conflict. Needs git 2.38."""
+        output = self.run("merge-tree", "--write-tree", "-z", "--name-only", ours, theirs, allow=1)
+        tree, _, rest = output.decode(errors="backslashreplace").partition("\0")
+        if not tree:
+            raise GitError(f"git could not merge {theirs} with {ours}.")
+        paths = tuple(filter(None, f"\0{rest}".partition("\0\0")[0].split("\0")))
+        return tree, paths or (("(a renamed folder)",) if rest else ())
 
     def mix(self, commit: str, other: str, overlay: Overlay) -> str:
         """The tree of `commit`, with the overlay's paths taken from `other` or rewritten."""

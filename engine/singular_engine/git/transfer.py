@@ -3,7 +3,7 @@
 import base64
 import re
 import secrets
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from singular_engine.git.objects import Objects
@@ -13,12 +13,25 @@ from singular_engine.shim.job import Command
 SECONDS = 1800
 
 _REJECTED = re.compile(r"^!\t[^\t]*\t\[(?:remote )?rejected\] \((.*)\)$", re.MULTILINE)
+_FAST_FORWARD = r"""
+git=("$0" -c core.hooksPath=/dev/null -c core.fsmonitor=false -c gc.auto=0 -c maintenance.auto=false)
+at=$("${git[@]}" rev-parse HEAD)
+[ "$at" != "$2" ] || exit 0
+if [ "$at" != "$4" ] || [ "$("${git[@]}" symbolic-ref HEAD)" != "$3" ]; then
+  printf '!\t\t[rejected] (stale info)\n'
+  exit 1
+fi
+"${git[@]}" fetch --quiet --no-tags --no-recurse-submodules --no-write-fetch-head -- "$1" "$2"
+"${git[@]}" -c submodule.recurse=false merge --quiet --ff-only --no-autostash --no-overwrite-ignore "$2"
+"""
 _FORBIDDEN = re.compile(r"returned error: 40[34]|[Rr]epository .*not found|Permission to .* denied")
 
 
-def fetch(name: str, mirror: Objects, source: Endpoint, commits: Sequence[str]) -> Command:
+def fetch(name: str, mirror: Objects, source: Endpoint, commits: Sequence[str], branches: Mapping[str, str] = {}) -> Command:
+    """`branches` gives the ref in which to keep each branch's tip."""
     label = secrets.token_hex(6)  # so that the ref lock of a killed fetch stands in no later one's way
-    refspecs = (f"{commit}:refs/fetched/{label}/{commit}" for commit in dict.fromkeys(commits))
+    refspecs = [f"{commit}:refs/fetched/{label}/{commit}" for commit in dict.fromkeys(commits)]
+    refspecs += (f"refs/heads/{branch}:{ref}" for branch, ref in branches.items())
     options = ("--quiet", "--no-tags", "--no-recurse-submodules", "--no-write-fetch-head", "--update-shallow")
     arguments = ("fetch", *options, "--", source.url, *refspecs)
     return _command(name, mirror, source, arguments, lock=str(mirror.folder.with_suffix(".lock")))
@@ -34,11 +47,35 @@ def push(name: str, objects: Objects, destination: Endpoint, commit: str, branch
     return _command(name, objects, destination, ("push", *options, "--", destination.url, f"{commit}:{ref}"))
 
 
+def keep(name: str, objects: Objects, mirror: Objects, commit: str, branch: str) -> Command:
+    """Nobody else writes the mirror's branches, so there is no commit to expect."""
+    arguments = ("push", "--porcelain", "--force", "--", str(mirror.folder), f"{commit}:refs/heads/{branch}")
+    return _command(name, objects, Endpoint(str(mirror.folder)), arguments)
+
+
+def fast_forward(
+    name: str, objects: Objects, checkout: Path, commit: str, branch: str, expected: str, bash: str
+) -> Command:
+    """Moves a branch that the user has checked out, with their files. Git refuses if that would lose an edit."""
+    arguments = (objects.git.program, str(objects.folder), commit, f"refs/heads/{branch}", expected)
+    # The user's own settings, such as line endings, decide how their files are written.
+    env = {key: value for key, value in objects.git.environ.items() if not key.startswith("GIT_")} | {"LC_ALL": "C"}
+    return Command(name, (bash, "-e", "-c", _FAST_FORWARD, *arguments), str(checkout), SECONDS, env)
+
+
+def moved(output: str) -> bool:
+    """Whether a push failed because the branch is no longer at the expected commit."""
+    return any(reason == "stale info" for reason in _REJECTED.findall(output))
+
+
 def refusal(output: str, branch: str) -> str | None:
     """Why the remote will not take a push, or None when trying again might work."""
     rejected = _REJECTED.search(output)
-    if rejected and rejected[1] == "stale info":
+    if moved(output):
         return f"The branch {branch} holds commits that this run did not start from, so it was left alone."
+    if (start := output.find("would be overwritten")) >= 0:
+        paths = ", ".join(line.strip() for line in output[start:].splitlines() if line.startswith("\t"))
+        return f"{branch} is checked out, and moving it would overwrite your edits to {paths}. Commit or stash them."
     if not rejected and not _FORBIDDEN.search(output):
         return None
     said = [line.removeprefix("remote:").strip() for line in output.splitlines() if line.startswith("remote:")]

@@ -1,13 +1,17 @@
 """The repository that a local command works on. Git runs here as the user would run it, and changes no file."""
 
 import os
+import re
 import subprocess
 import tempfile
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
 from singular_engine.errors import ConfigurationError
 from singular_engine.model.run import Author, Repo
+
+TASK_TRAILER = "Singular-Task"
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,31 @@ class UserRepository:
 
     def tip(self, branch: str) -> str | None:
         return self._ask("rev-parse", "--quiet", "--verify", f"refs/heads/{branch}") or None
+
+    @property
+    def branch(self) -> str | None:
+        return self._ask("symbolic-ref", "--quiet", "HEAD").removeprefix("refs/heads/") or None
+
+    def create_branch(self, branch: str, commit: str) -> None:
+        done = _git(self.root, "-c", "core.hooksPath=/dev/null", "update-ref", f"refs/heads/{branch}", commit, "")
+        if done.returncode and not self.tip(branch):
+            raise ConfigurationError(f"The target branch {branch} cannot be made: {done.stderr.strip()}")
+
+    def checkout_of(self, branch: str) -> Path | None:
+        """The worktree, if any, in which the user has the branch checked out."""
+        for worktree in self._ask("worktree", "list", "--porcelain", "-z").split("\0\0"):
+            first, *others = worktree.split("\0")
+            if f"branch refs/heads/{branch}" in others:
+                return Path(first.removeprefix("worktree "))
+        return None
+
+    def landed_tasks(self, tips: Collection[str], since: Collection[str]) -> set[str]:
+        """The tasks that commits name as integrated, leaving out the history of `since`."""
+        if not tips:
+            return set()
+        wanted = ("--format=%B", f"--grep=^{TASK_TRAILER}: ", "--ignore-missing", "--no-show-signature")
+        messages = self._ask("log", *wanted, *tips, "--not", *since, "--")
+        return set(re.findall(rf"(?m)^{TASK_TRAILER}: (TASK-[0-9]{{4,}})\s*$", messages))
 
     def require_free(self, branch: str) -> None:
         if branch.startswith("-") or branch == "HEAD" or _git(self.root, "check-ref-format", f"h/{branch}").returncode:

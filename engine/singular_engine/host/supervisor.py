@@ -49,7 +49,7 @@ class Supervisor:
         with self.database.read() as session:
             if (row := session.get(AttemptRow, attempt_id)) is None:
                 return None
-            run = runs.load(session, row.run_id)
+            run = runs.load_task(session, row.run_id, row.task_id)
         assert run.spec
         spec = run.spec.model_copy(update={"repo": run.repo})  # the repository may have been renamed
         order, folder = _orders().validate_python(row.order), task_folder(self.work, row.run_id, row.task_id)

@@ -8,6 +8,7 @@ from singular_engine.model.agent import Agent, Conversation, Fault, Remedy, Revi
 from singular_engine.model.base import Frozen
 from singular_engine.model.change import FileChange
 from singular_engine.model.gate import Erosion, Gate, GateOutcome, Reading
+from singular_engine.model.graph import Card, Node
 from singular_engine.model.orders import Purpose
 from singular_engine.model.run import CiFailure, Reason, Status
 from singular_engine.model.setback import Setback
@@ -50,11 +51,47 @@ class FollowedUp(Entry):
     fresh_allowance: bool = False
 
 
+# What the scheduler tells a task.
+
+
+class Redone(Entry):
+    """An accepted task did not survive its merge, and starts again from the target as it is now."""
+
+    kind: Literal["redo"] = "redo"
+    head: str
+    setback: Setback
+
+
+class Refused(Entry):
+    """A planner's proposal did not fit the graph."""
+
+    kind: Literal["refusal"] = "refusal"
+    message: str
+
+
+class Completed(Entry):
+    kind: Literal["node"] = "node"
+    node: str
+    tasks: tuple[str, ...]
+    commit: str
+
+
+class Settled(Entry):
+    """A planned run's graph has gone as far as it can."""
+
+    kind: Literal["settle"] = "settle"
+    commit: str
+    done: tuple[str, ...]  # a line for each integrated task
+    left: tuple[str, ...] = ()  # and for each task or node that was not reached
+    partial: bool = False  # the budget has ended, so the result is a draft
+
+
 class Approved(Entry):
     kind: Literal["approve"] = "approve"
     by: str
-    tree: str
+    tree: str | None  # None for a plan, where it is the last one before this entry that is meant
     reason: Reason
+    parts: tuple[str, ...] = ()  # for `tasks-parked`: the tasks and nodes whose questions are answered
 
 
 class Aborted(Entry):
@@ -103,6 +140,8 @@ class Made(Entry):
     touches_tests: bool = False
     adds_tests: bool = False
     left_out: tuple[str, ...] = ()  # nested repositories, which a commit cannot hold
+    assembled: bool = False  # from a graph's tasks, by the host: no maker's turn
+    conflicts: tuple[str, ...] = ()
 
 
 class Gated(Entry):
@@ -132,11 +171,31 @@ class Ruled(Entry):
     ruling: Ruling | None  # None for an answer that was not valid
 
 
+class Proposed(Entry):
+    """An architect's nodes, a planner's tasks, or why the answer was neither."""
+
+    kind: Literal["plan"] = "plan"
+    nodes: tuple[Node, ...] = ()
+    cards: tuple[Card, ...] = ()
+    error: str | None = None
+
+
+class Merged(Entry):
+    kind: Literal["merge"] = "merge"
+    tasks: tuple[str, ...]
+    conflicts: dict[str, tuple[str, ...]] = {}  # the tasks that were left out, with the paths
+    commit: str
+    tree: str
+    gate: Gate
+    proved: bool = False  # a task has already passed this gate with this tree
+
+
 class Pushed(Entry):
     kind: Literal["publish"] = "publish"
     commit: str
     tree: str
     error: str | None = None
+    moved: bool = False  # the error is that the branch is no longer where it was
 
 
 class Interrupted(Entry):
@@ -182,6 +241,12 @@ Event = Annotated[
     Started
     | Retried
     | FollowedUp
+    | Redone
+    | Refused
+    | Completed
+    | Settled
+    | Proposed
+    | Merged
     | Approved
     | Aborted
     | Prepared

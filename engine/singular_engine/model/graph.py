@@ -3,9 +3,11 @@
 from enum import StrEnum
 
 from singular_engine.model.base import Frozen
+from singular_engine.model.gate import Gate
 
 MOST_TASKS = 20_000
 MOST_NODES = 2_000
+NOT_READY = "not-ready"
 
 
 class Card(Frozen):
@@ -13,7 +15,7 @@ class Card(Frozen):
 
     id: str
     title: str
-    text: str  # the whole Markdown, which is the maker's goal
+    text: str = ""  # the whole Markdown, which is the maker's goal
     status: str = "ready"  # as written, in lower case
     node: str | None = None
     gate_command: str | None = None
@@ -30,6 +32,24 @@ class Node(Frozen):
     required_completion: str = ""
     depends_on: tuple[str, ...] = ()
     needs_person: bool = False  # it has a `humanGate`, or `authority: operator`
+
+
+class Car(Frozen):
+    """An accepted task, on its way into the target."""
+
+    task: str
+    title: str
+    commit: str
+    tree: str
+    gate: Gate  # which that tree passed
+    own_command: str | None = None
+
+
+class Why(Frozen):
+    """What keeps a task or a node from moving."""
+
+    reason: str
+    message: str
 
 
 class TaskState(StrEnum):
@@ -50,3 +70,39 @@ class NodeState(StrEnum):
     AWAITING_APPROVAL = "awaiting-approval"
     COMPLETE = "complete"
     PARKED = "parked"
+
+
+class TaskLine(Frozen):
+    id: str
+    title: str
+    status: TaskState
+    reason: str | None
+    message: str
+    depends_on: tuple[str, ...]
+    owned_files: tuple[str, ...]
+    node: str | None
+
+
+class NodeLine(Frozen):
+    id: str
+    description: str
+    status: NodeState
+    reason: str | None
+    message: str
+    depends_on: tuple[str, ...]
+
+
+class Board(Frozen):
+    """A graph as people and scripts see it."""
+
+    stopped: bool
+    tasks: tuple[TaskLine, ...]
+    nodes: tuple[NodeLine, ...]
+    problems: tuple[str, ...]
+
+    @property
+    def unfinished(self) -> tuple[TaskLine | NodeLine, ...]:
+        """Leaves out the tasks that their own files hold back."""
+        over = (TaskState.INTEGRATED, TaskState.CANCELLED, TaskState.SUPERSEDED)
+        tasks = (task for task in self.tasks if task.status not in over and task.reason != NOT_READY)
+        return (*tasks, *(node for node in self.nodes if node.status is not NodeState.COMPLETE))

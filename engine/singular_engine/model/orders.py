@@ -17,6 +17,7 @@ class Purpose(StrEnum):
     CHANGE = "change"  # the maker's tree
     ORIGINAL_TESTS = "original-tests"  # the new code with the old tests
     RED_PROOF = "red-proof"  # the old code with the new tests
+    MERGE = "merge"  # a graph's target with accepted tasks merged in
 
 
 class Prepare(Frozen):
@@ -47,4 +48,22 @@ class Publish(Frozen):
     step: Literal["publish"] = "publish"
 
 
-Order = Annotated[Prepare | RunGate | Make | Check | Decide | Publish, Field(discriminator="step")]
+class Plan(Frozen):
+    step: Literal["plan"] = "plan"
+    complaint: str = ""  # what was wrong with the last proposal
+
+
+class Merge(Frozen):
+    step: Literal["merge"] = "merge"
+    tasks: tuple[str, ...]
+    onto: str
+    landed: tuple[str, ...] = ()  # by this train; their own gates must go on passing
+
+
+class Assemble(Frozen):
+    step: Literal["assemble"] = "assemble"
+
+
+Order = Annotated[
+    Prepare | RunGate | Make | Check | Decide | Publish | Plan | Merge | Assemble, Field(discriminator="step")
+]

@@ -8,8 +8,11 @@ from pydantic import model_validator
 from singular_engine.model.base import Frozen
 from singular_engine.model.config import Policy
 from singular_engine.model.gate import GateCommand
+from singular_engine.model.graph import Car, Card, Node
 
 FIRST_TASK = "TASK-0001"
+GOAL_TASK = "GOAL"
+"""In a run with a graph, the task that stands for the run itself."""
 
 
 class Status(StrEnum):
@@ -38,6 +41,7 @@ class Reason(StrEnum):
     PROVIDER_LIMIT = "provider-limit"
     DAILY_CAP = "daily-cap"
     BACKOFF = "backoff"
+    STOPPED = "stopped"
 
     READONLY_VIOLATION = "readonly-violation"
     TESTS_CHANGED = "tests-changed"
@@ -47,6 +51,8 @@ class Reason(StrEnum):
     SECRET_FOUND = "secret-found"
     INFRASTRUCTURE = "inconclusive-infrastructure"
     NOT_DELIVERABLE = "not-deliverable"
+    PLAN_APPROVAL = "plan-approval"
+    TASKS_PARKED = "tasks-parked"
 
     NOT_REPRODUCIBLE = "not-reproducible"
     FLAKY = "flaky"
@@ -60,7 +66,7 @@ class Reason(StrEnum):
     INVALID_CONFIGURATION = "invalid-configuration"
 
 
-APPROVABLE = frozenset({Reason.TESTS_CHANGED, Reason.CHECKER_ESCALATED, Reason.NO_VERDICT})
+APPROVABLE = frozenset({Reason.TESTS_CHANGED, Reason.CHECKER_ESCALATED, Reason.NO_VERDICT, Reason.PLAN_APPROVAL})
 
 
 class Repo(Frozen):
@@ -97,6 +103,7 @@ class Destination(Frozen):
     default_branch: str | None = None
     on_host: bool = False  # the branch is made in the host's mirror, and nothing is pushed
     handover: bool = False  # the run's owner has more to do after the push, and says when that has settled
+    may_be_checked_out: bool = False  # the branch is the user's own, and their checkout of it should follow
 
     @model_validator(mode="after")
     def _spares_the_default_branch(self) -> Self:
@@ -105,8 +112,18 @@ class Destination(Frozen):
         return self
 
 
+class Duty(StrEnum):
+    GOAL = "goal"  # the run's own
+    WORK = "work"  # one task of a graph
+    PLAN = "plan"  # proposes one node's tasks
+    MERGE = "merge"  # a train of accepted tasks
+
+
 class RunSpec(Frozen):
+    """What a run was asked to do. Each task of a graph has one of its own, derived from its run's."""
+
     v: Literal[1] = 1
+    duty: Duty = Duty.GOAL
     repo: Repo
     policy: Policy
     policy_commit: str | None = None  # None when the policy was read from a working tree
@@ -119,3 +136,13 @@ class RunSpec(Frozen):
     scope: Scope = Scope()
     destination: Destination
     author: Author = Author()
+    base_branch: str | None = None  # a planned run's result is merged with this branch as it then is
+    original: str | None = None  # the run's head, where a task's own already holds the work of others
+    node: Node | None = None  # a planner's
+    known: tuple[Card, ...] = ()  # the latest tasks when a planner started, without their text
+    cars: tuple[Car, ...] = ()  # a train's
+
+    @property
+    def untouched(self) -> str:
+        """The commit that no agent has had a hand in."""
+        return self.original or self.head

@@ -1,12 +1,14 @@
 """The task loop, as one pure function.
 
-    prepare -> triage -> make -> scope -> gate -> guard -> check -> publish
-                          ^        |       |        |        |
-                          +------------- decider ------------+--> awaiting_human | failed
+    prepare -> triage -> [plan] -> make -> scope -> gate -> guard -> check -> publish
+                                    ^        |       |        |        |
+                                    +------------- decider ------------+--> awaiting_human | failed
 
 Nothing records which stage a task is in. Each stage reads the ledger and either asks for what it lacks or lets
 the task pass, so publishing is reached only when every earlier stage holds for the tree at hand.
 """
+
+from collections.abc import Callable
 
 from singular_engine.model.events import (
     Aborted,
@@ -15,17 +17,21 @@ from singular_engine.model.events import (
     Made,
     Prepared,
     Pushed,
+    Redone,
     Retried,
+    Settled,
     Stopped,
 )
-from singular_engine.model.orders import Make, Prepare, Publish
-from singular_engine.model.run import Reason, Status
+from singular_engine.model.orders import Assemble, Make, Prepare, Publish
+from singular_engine.model.run import Duty, Reason, Status
 from singular_engine.model.setback import Setback
-from singular_engine.policy.budget import admit
+from singular_engine.policy.budget import RETRY, admit
 from singular_engine.policy.decider import respond
 from singular_engine.policy.facts import Action, Cancel, Facts, Start, Wait
+from singular_engine.policy.planning import plan_goal, plan_node
 from singular_engine.policy.proof import shortfall
 from singular_engine.policy.recovery import recover, unpublished
+from singular_engine.policy.train import run_train
 from singular_engine.policy.triage import triage
 
 
@@ -40,16 +46,19 @@ def advance(facts: Facts) -> Action | None:
     if aborted:
         return Stopped(status=Status.ABORTED, reason=aborted.reason, message=aborted.message)
 
-    action = recover(facts) or _prepare(facts) or triage(facts) or _make(facts) or _prove(facts) or _publish(facts)
+    action = next(filter(None, (stage(facts) for stage in _STAGES[facts.spec.duty])))
     return admit(action, facts) if isinstance(action, Start) else action
 
 
-def _prepare(facts: Facts) -> Action | None:
-    stint = facts.history.stint
-    if blocked := stint.last(Blocked):
+def _unblocked(facts: Facts) -> Action | None:
+    if blocked := facts.history.stint.last(Blocked):
         status = Status.FAILED if blocked.reason is Reason.INVALID_CONFIGURATION else Status.AWAITING_HUMAN
         return Stopped(status=status, reason=blocked.reason, message=blocked.message)
-    return None if stint.last(Prepared) else Start(Prepare())
+    return None
+
+
+def _prepare(facts: Facts) -> Action | None:
+    return None if facts.history.stint.last(Prepared) else Start(Prepare())
 
 
 def _make(facts: Facts) -> Action | None:
@@ -57,7 +66,12 @@ def _make(facts: Facts) -> Action | None:
     stint = facts.history.stint
     retried = stint.last(Retried)
     guided = retried is not None and retried.guidance != "" and stint.last(Made) is None
-    return Start(Make()) if guided or facts.history.candidate is None else None
+    if facts.history.candidate is not None:
+        return Start(Make()) if guided else None
+    opening = facts.history.round.events[0]
+    if isinstance(opening, Settled):
+        return Start(Assemble())
+    return Start(Make(setback=opening.setback if isinstance(opening, Redone) else None))
 
 
 def _prove(facts: Facts) -> Action | None:
@@ -78,5 +92,16 @@ def _publish(facts: Facts) -> Action:
         return Wait(None, "Verified. Publishing the result.")
     if delivered and delivered.error:
         return unpublished(delivered.error)
+    if facts.history.draft:
+        message = f"The budget ended before the plan did, so the verified part is offered as a draft. {RETRY}"
+        return Stopped(status=Status.FAILED, reason=Reason.COST_BUDGET, message=message)
     where = "kept on the host" if destination.on_host else "published"
     return Stopped(status=Status.SUCCEEDED, message=f"The change is verified and {where}.")
+
+
+_STAGES: dict[Duty, tuple[Callable[[Facts], Action | None], ...]] = {
+    Duty.GOAL: (recover, _unblocked, _prepare, triage, plan_goal, _make, _prove, _publish),
+    Duty.WORK: (recover, _unblocked, _prepare, triage, _make, _prove, _publish),
+    Duty.PLAN: (recover, _unblocked, _prepare, plan_node),
+    Duty.MERGE: (recover, _unblocked, run_train),
+}

@@ -2,9 +2,9 @@
 
 import math
 
-from singular_engine.model.events import Decided, Stopped
-from singular_engine.model.orders import Check, Decide, Make
-from singular_engine.model.run import Reason, Status
+from singular_engine.model.events import Decided, Prepared, Stopped
+from singular_engine.model.orders import Check, Decide, Make, Plan
+from singular_engine.model.run import Duty, Reason, Status
 from singular_engine.policy.facts import Action, Facts, Start, Wait
 
 DAY = 86_400
@@ -20,19 +20,23 @@ def seconds_left(facts: Facts) -> float:
 
 
 def dollars_left(facts: Facts) -> float:
-    return min(_recipe_dollars(facts), _ceiling_dollars(facts), facts.limits.left_today_usd)
+    return min(_recipe_dollars(facts), _ceiling_dollars(facts), facts.limits.left_today_usd, facts.limits.shared_usd)
+
+
+def provider_for(step: str, facts: Facts) -> str:
+    """Whose limit a step's turn counts against. Each repository's runner is taken for a provider of its own."""
+    prepared = facts.history.need(Prepared)
+    agent = prepared.checker if step in ("check", "decide") and prepared.checker else prepared.maker
+    return f"{facts.spec.repo.key} {agent.command.rpartition('/')[2]}" if agent.command else agent.provider
 
 
 def admit(start: Start, facts: Facts) -> Action:
     """`start` itself, or what must happen instead."""
-    if isinstance(start.order, Make | Check | Decide):
+    if isinstance(start.order, Make | Check | Decide | Plan):
         if isinstance(start.order, Make) and turns_left(facts) <= 0:
             return out_of_turns(facts)
-        if stopped := _spent(facts):
-            return stopped
-        if facts.limits.left_today_usd <= 0:
-            message = "Today's spending cap is reached. The run goes on after midnight UTC."
-            return Wait(Reason.DAILY_CAP, message, until=(facts.now // DAY + 1) * DAY)
+        if instead := _spent(facts) or _held(start, facts):
+            return instead
     return start if facts.limits.slot_free else Wait(Reason.CAPACITY, "Waiting for a free slot on the host.")
 
 
@@ -40,6 +44,20 @@ def out_of_turns(facts: Facts) -> Stopped:
     turns = facts.recipe.max_turns
     used = "The one allowed turn is" if turns == 1 else f"All {turns} turns are"
     return _failed(Reason.TURN_BUDGET, f"{used} used. {RETRY}", facts)
+
+
+def _held(start: Start, facts: Facts) -> Wait | None:
+    limits = facts.limits
+    if limits.stopped:
+        return Wait(Reason.STOPPED, "The engine is stopped. `singular resume` goes on.")
+    if limits.shared_usd <= 0:
+        return Wait(Reason.COST_BUDGET, "The budget that the tasks share is spent.")
+    if limits.left_today_usd <= 0:
+        message = "Today's spending cap is reached. The run goes on after midnight UTC."
+        return Wait(Reason.DAILY_CAP, message, until=(facts.now // DAY + 1) * DAY)
+    if (until := limits.paused.get(provider_for(start.order.step, facts), 0)) > facts.now:
+        return Wait(Reason.PROVIDER_LIMIT, "The provider is over its limit, so its turns are paused.", until)
+    return None
 
 
 def _spent(facts: Facts) -> Stopped | None:
@@ -53,6 +71,8 @@ def _spent(facts: Facts) -> Stopped | None:
     if _recipe_dollars(facts) <= 0:
         message = f"${history.allowance.cost_usd:.2f} is spent, of a budget of ${recipe.max_cost_usd:.2f}. {RETRY}"
         return _failed(Reason.COST_BUDGET, message, facts)
+    if facts.limits.shared_usd <= 0 and facts.spec.duty is Duty.GOAL:
+        return _failed(Reason.COST_BUDGET, f"The plan's budget is spent. {RETRY}", facts)
     if seconds_left(facts) <= 0:
         return _failed(Reason.TIME_BUDGET, f"The budget of {recipe.max_minutes:g} minutes is used. {RETRY}", facts)
     return None

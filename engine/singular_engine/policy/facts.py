@@ -1,9 +1,11 @@
 """Everything that a decision may depend on, and everything that it may ask for."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from singular_engine.model.events import Decided, FollowedUp, Stopped
+from singular_engine.model.graph import Node
 from singular_engine.model.orders import Order
 from singular_engine.model.recipe import Recipe
 from singular_engine.model.run import Reason, RunSpec
@@ -18,6 +20,9 @@ class Limits:
     left_today_usd: float = math.inf
     slot_free: bool = True
     backoff_seconds: float = 5
+    shared_usd: float = math.inf  # what is left of the budget that a graph's tasks share
+    stopped: bool = False  # by `singular stop`
+    paused: Mapping[str, float] = field(default_factory=dict)  # providers that are over their limit, and until when
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,14 @@ class Wait:
     reason: Reason | None
     message: str
     until: float | None = None  # None: until something happens
+    pauses: str | None = None  # a provider that other tasks should leave alone for as long
+
+
+@dataclass(frozen=True)
+class Delegate:
+    """Hand an approved plan to the scheduler, and wait for its graph to settle."""
+
+    nodes: tuple[Node, ...]
 
 
 @dataclass(frozen=True)
@@ -56,5 +69,5 @@ class Cancel:
     """Stop the attempt in flight."""
 
 
-Action = Start | Wait | Cancel | Decided | Stopped
+Action = Start | Wait | Delegate | Cancel | Decided | Stopped
 """`Decided` and `Stopped` are appended to the ledger."""

@@ -5,10 +5,16 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
 
-from singular_engine.model.events import Entry, Event, FollowedUp, Gated, Made, Retried
+from singular_engine.model.events import Entry, Event, FollowedUp, Gated, Made, Redone, Retried, Settled
 from singular_engine.model.orders import Purpose
 
 E = TypeVar("E", bound=Entry)
+
+
+def grants_allowance(event: Event) -> bool:
+    return (isinstance(event, Retried) and not event.republish) or (
+        isinstance(event, FollowedUp) and event.fresh_allowance
+    )
 
 
 @dataclass(frozen=True)
@@ -37,8 +43,8 @@ class History:
 
     @cached_property
     def round(self) -> "History":
-        """The work on one starting commit. A follow-up starts another round from the published branch."""
-        return self.since(lambda event: isinstance(event, FollowedUp))
+        """The work on one starting commit. A follow-up, a redo and the end of a graph each start another round."""
+        return self.since(lambda event: isinstance(event, FollowedUp | Redone | Settled))
 
     @cached_property
     def stint(self) -> "History":
@@ -53,17 +59,18 @@ class History:
     @cached_property
     def allowance(self) -> "History":
         """What counts against the recipe's budgets."""
-        return self.since(
-            lambda event: (
-                (isinstance(event, Retried) and not event.republish)
-                or (isinstance(event, FollowedUp) and event.fresh_allowance)
-            )
-        )
+        return self.since(grants_allowance)
 
     @property
     def candidate(self) -> Made | None:
         """The maker's latest work in this round."""
         return self.round.last(Made)
+
+    @property
+    def draft(self) -> Settled | None:
+        """The end of a graph that ran out of budget, if that is what this round offers."""
+        opening = self.round.events[0]
+        return opening if isinstance(opening, Settled) and opening.partial else None
 
     def gates(self, purpose: Purpose, tree: str | None = None) -> list[Gated]:
         """The conclusive gate runs of this purpose."""
@@ -75,7 +82,7 @@ class History:
 
     @property
     def turns(self) -> int:
-        return len(self.all(Made))
+        return sum(not made.assembled for made in self.all(Made))
 
     @property
     def cost_usd(self) -> float:

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 
-from singular_engine.model.agent import Remedy, Verdict
-from singular_engine.model.events import Approved, Checked, Decided, Made, Prepared
+from singular_engine.model.agent import Verdict
+from singular_engine.model.events import Approved, Checked, Made, Prepared
 from singular_engine.model.gate import Reading
 from singular_engine.model.orders import Check, Purpose, RunGate
 from singular_engine.model.run import Reason
 from singular_engine.model.setback import Setback, SetbackKind
 from singular_engine.policy.facts import Facts, Start
-from singular_engine.policy.scope import strays
+from singular_engine.policy.scope import granted, strays
 from singular_engine.policy.triage import passes_needed, targets
 
 Shortfall = Start | Setback
@@ -50,13 +50,10 @@ def _within_bounds(facts: Facts, made: Made) -> Shortfall | None:
     if made.protected:
         message = "The change touches files that are read-only."
         return Setback(kind=SetbackKind.READONLY, message=message, items=made.protected)
-    granted = [
-        path
-        for decided in facts.history.all(Decided)
-        if decided.remedy is Remedy.AMEND_SCOPE and decided.setback
-        for path in decided.setback.items
-    ]
-    if outside := strays((change.path for change in made.changes), facts.spec.scope, granted):
+    if made.conflicts:
+        message = "The base branch has moved on, and these files now hold conflict markers."
+        return Setback(kind=SetbackKind.CONFLICT, message=message, items=made.conflicts)
+    if outside := strays((change.path for change in made.changes), facts.spec.scope, granted(facts.history)):
         return Setback(kind=SetbackKind.SCOPE, message="The change goes outside the task's files.", items=outside)
     return None
 
@@ -142,7 +139,7 @@ def _coverage_grows(facts: Facts, made: Made) -> Shortfall | None:
 
 def _checker_approves(facts: Facts, made: Made) -> Shortfall | None:
     history = facts.history
-    if history.need(Prepared).checker is None:
+    if history.need(Prepared).checker is None or (history.draft and made.assembled):  # each of its tasks was reviewed
         return None
     if _approved(facts, made, Reason.CHECKER_ESCALATED) or _approved(facts, made, Reason.NO_VERDICT):
         return None

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from singular_engine.model.events import Approved, Checked, FollowedUp, Gated, Made, Prepared, Pushed, Retried
+from singular_engine.model.events import Approved, Checked, FollowedUp, Gated, Made, Prepared, Pushed, Redone, Retried, Settled
 from singular_engine.model.gate import Reading
 from singular_engine.model.orders import Purpose
 from singular_engine.model.receipt import Approval, GateSummary, Receipt
@@ -71,7 +71,7 @@ def agrees(receipt: Receipt, replay: Reading) -> bool:
 def _evidence(history: History, made: Made) -> History:
     """The ledger without a follow-up or retry that has so far shown nothing about this tree."""
     for event in history:
-        if event.seq > made.seq and isinstance(event, FollowedUp):
+        if event.seq > made.seq and isinstance(event, FollowedUp | Redone | Settled):
             history = History(tuple(each for each in history if each.seq < event.seq))
             break
     while isinstance(history.stint.events[0], Retried) and not (
@@ -102,6 +102,10 @@ def _gaps(facts: Facts, made: Made, prepared: Prepared) -> Iterator[str]:
         yield "No second agent reviewed the change."
     elif prepared.checker == prepared.maker:
         yield "The maker's own model reviewed the change."
+    if draft := facts.history.draft:
+        yield "The budget ended, so each task was reviewed alone and the change was not reviewed as a whole."
+        if draft.left:
+            yield f"Parts of the plan that are not done: {len(draft.left)}."
     if not prepared.sandboxed:
         yield "Agents and gates ran without a sandbox (SINGULAR_SANDBOX=none)."
     for ci in (facts.spec.ci, *(each.ci for each in facts.history.all(FollowedUp))):

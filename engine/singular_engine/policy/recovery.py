@@ -5,6 +5,7 @@ from itertools import takewhile
 from singular_engine.model.agent import Fault, Remedy
 from singular_engine.model.events import Decided, Event, Gated, Interrupted, Stopped
 from singular_engine.model.run import Reason, Status
+from singular_engine.policy.budget import provider_for
 from singular_engine.policy.facts import Action, Facts, Wait
 
 TRIES = {
@@ -39,7 +40,9 @@ def recover(facts: Facts) -> Action | None:
         return _give_up(fault, tries)
     if facts.now < fault.at + delay:
         reason = Reason.PROVIDER_LIMIT if fault.fault is Fault.LIMIT else Reason.BACKOFF
-        return Wait(reason, f"{fault.message} Trying again in {delay:.0f} s; no turn was used.", fault.at + delay)
+        message = f"{fault.message} Trying again in {delay:.0f} s; no turn was used."
+        pauses = provider_for(fault.step, facts) if fault.fault is Fault.LIMIT else None
+        return Wait(reason, message, fault.at + delay, pauses)
     return None
 
 

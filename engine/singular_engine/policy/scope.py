@@ -4,7 +4,10 @@ from collections.abc import Iterable, Sequence
 
 from wcmatch import glob
 
+from singular_engine.model.agent import Remedy
+from singular_engine.model.events import Decided
 from singular_engine.model.run import Scope
+from singular_engine.policy.history import History
 
 POLICY_FILES = (
     "singular.config.json",
@@ -33,11 +36,18 @@ def protected(paths: Iterable[str], readonly: Sequence[str], fixed: Sequence[str
 
 
 def beneath(path: str, folder: str) -> bool:
-    return f"{path.rstrip('/')}/".startswith(f"{folder.rstrip('/')}/")
+    """The folder "" is the whole repository."""
+    return not folder or f"{path.rstrip('/')}/".startswith(f"{folder.rstrip('/')}/")
 
 
 def overlaps(path: str, others: Iterable[str]) -> bool:
     return any(beneath(path, other) or beneath(other, path) for other in others)
+
+
+def granted(history: History) -> tuple[str, ...]:
+    """The paths that the decider has added to a task's scope."""
+    amended = (each.setback for each in history.all(Decided) if each.remedy is Remedy.AMEND_SCOPE)
+    return tuple(path for setback in amended if setback for path in setback.items)
 
 
 def strays(paths: Iterable[str], scope: Scope, granted: Sequence[str]) -> tuple[str, ...]:

@@ -5,7 +5,7 @@ import re
 from singular_engine.model.events import Gated, Prepared, Retried, Started, Stopped
 from singular_engine.model.gate import Failure, Reading
 from singular_engine.model.orders import Purpose, RunGate
-from singular_engine.model.run import Reason, Status
+from singular_engine.model.run import Duty, Reason, Status
 from singular_engine.model.setback import Setback, SetbackKind
 from singular_engine.policy.facts import Action, Facts, Start
 from singular_engine.policy.history import History
@@ -15,7 +15,8 @@ ANYWAY = "Retry the run to go ahead regardless."
 
 def triage(facts: Facts) -> Action | None:
     stint = facts.history.stint
-    if _overruled(facts.history):
+    # A task's own gate may well name a test or a script that the task has yet to write.
+    if _overruled(facts.history) or (facts.spec.duty is Duty.WORK and facts.recipe.verify != "auto"):
         return None if stint.gates(Purpose.BEFORE) else Start(RunGate(purpose=Purpose.BEFORE))
     if not stint.gates(Purpose.BEFORE):
         return _sound_out(facts)

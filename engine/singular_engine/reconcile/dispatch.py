@@ -1,20 +1,24 @@
 """Advances each task that is due until it starts an attempt, waits or stops. One transaction, and no I/O."""
 
 import secrets
-from dataclasses import dataclass, field
+import time
+from dataclasses import dataclass, field, replace
 
 from sqlmodel import Session, col, func, select
 
-from singular_engine.model.events import Stopped
-from singular_engine.model.orders import Check, Decide, Make, Order, Prepare, Publish, Purpose, RunGate
-from singular_engine.model.run import Reason, RunSpec, Status
+from singular_engine.model.events import Decided, Stopped
+from singular_engine.model.graph import Why
+from singular_engine.model.orders import Assemble, Check, Decide, Make, Merge, Order, Plan, Prepare, Publish, Purpose, RunGate
+from singular_engine.model.run import Duty, Reason, RunSpec, Status
 from singular_engine.policy.advance import advance
 from singular_engine.policy.budget import dollars_left
-from singular_engine.policy.facts import Cancel, Facts, Limits, Start, Wait
+from singular_engine.policy.facts import Cancel, Delegate, Facts, Start, Wait
 from singular_engine.policy.history import History
+from singular_engine.reconcile import conditions, planned
+from singular_engine.reconcile.reap import reap
 from singular_engine.settings import Settings
 from singular_engine.store import ledger, runs
-from singular_engine.store.tables import AttemptRow, RunRow, TaskRow
+from singular_engine.store.tables import AttemptRow, GraphRow, PauseRow, TaskRow
 
 _GATING = {
     Purpose.BEFORE: "Running the gate on the untouched code.",
@@ -22,6 +26,7 @@ _GATING = {
     Purpose.CHANGE: "Running the gate on the change.",
     Purpose.ORIGINAL_TESTS: "Running the original tests on the new code.",
     Purpose.RED_PROOF: "Running the new tests on the old code.",
+    Purpose.MERGE: "Running the gate on the merged tasks.",
 }
 
 
@@ -34,17 +39,25 @@ class Effects:
     changed: bool = False
 
 
-def dispatch(session: Session, settings: Settings, now: float, first: TaskRow | None = None) -> Effects:
+def dispatch(session: Session, settings: Settings, now: float, hold: Why | None, first: TaskRow | None) -> Effects:
     """`first` has just finished an attempt, and keeps its slot. Then come those that have waited longest for one."""
     effects = Effects()
     if first:
         _settle(session, settings, now, first, effects)
     queue = select(TaskRow).where(col(TaskRow.queued_at).is_not(None)).order_by(col(TaskRow.queued_at)).limit(1)
-    while _slot_free(session, settings) and (task := session.exec(queue).first()):
-        _settle(session, settings, now, task, effects)
-    for task in session.exec(select(TaskRow).where(col(TaskRow.wake_at) <= now).order_by(col(TaskRow.wake_at))).all():
-        _settle(session, settings, now, task, effects)
-    return effects
+    graphs_due = select(GraphRow).where(col(GraphRow.due).is_(True), col(GraphRow.delegated).is_(True))
+    while True:
+        while conditions.slot_free(session, settings) and (task := session.exec(queue).first()):
+            _settle(session, settings, now, task, effects)
+        for graph in session.exec(graphs_due).all():
+            planned.cycle(session, settings, runs.row(session, graph.run_id), graph, hold)
+            effects.changed = True
+        now = max(now, time.time())  # what the scheduler has just told a task is due at once
+        due = session.exec(select(TaskRow).where(col(TaskRow.wake_at) <= now).order_by(col(TaskRow.wake_at))).all()
+        if not due:
+            return effects
+        for task in due:
+            _settle(session, settings, now, task, effects)
 
 
 def next_wake(session: Session) -> float | None:
@@ -52,30 +65,46 @@ def next_wake(session: Session) -> float | None:
 
 
 def _settle(session: Session, settings: Settings, now: float, task: TaskRow, effects: Effects) -> None:
-    run, history = runs.row(session, task.run_id), ledger.history(session, task.run_id)
-    spec, limits = RunSpec.model_validate(run.spec), _limits(session, settings, now, run)
+    run, history = runs.row(session, task.run_id), ledger.history(session, task.run_id, task.id)
+    spec, graph = RunSpec.model_validate(task.spec or run.spec), session.get(GraphRow, run.id)
+    # An aborted run has stopped only once all of its tasks have.
+    unwinding = graph and not graph.delegated and task.id == run.root and _attempts_of(session, run.id)
+    facts = Facts(
+        spec,
+        history,
+        now,
+        in_flight=task.attempt_id is not None or bool(unwinding),
+        limits=conditions.limits(session, settings, now, run, graph),
+        leased=conditions.leased(session, task) if spec.duty is Duty.WORK else (),
+    )
     queued_at, task.wake_at, task.queued_at = task.queued_at, None, None
+    while isinstance(action := advance(facts), Decided | Stopped):
+        history = History((*history.events, ledger.append(session, run, action, task_id=task.id)))
+        facts = replace(facts, history=history)
+        task.untidy = isinstance(action, Stopped) and action.status.finished
+    match action:
+        case Cancel() if task.attempt_id:
+            effects.cancelled.append(session.get_one(AttemptRow, task.attempt_id))
+        case Start(order):
+            effects.started.append(_start(session, task, order, dollars_left(facts), now))
+            ledger.show(run, task, *_doing(order, history))
+        case Wait(reason, message, until, pauses):
+            task.wake_at = until
+            task.queued_at = (queued_at or now) if reason is Reason.CAPACITY else None
+            ledger.show(run, task, Status.QUEUED if reason else Status.RUNNING, message, reason)
+            if pauses and until:
+                session.merge(PauseRow(provider=pauses, until=max(until, facts.limits.paused.get(pauses, 0))))
+        case Delegate(nodes):
+            planned.delegate(session, run, spec, history, nodes)
     effects.changed = True
-    while True:
-        facts = Facts(spec, history, now, in_flight=task.attempt_id is not None, limits=limits)
-        match action := advance(facts):
-            case None:
-                return
-            case Cancel():
-                effects.cancelled.append(session.get_one(AttemptRow, task.attempt_id))
-                return
-            case Start(order):
-                effects.started.append(_start(session, task, order, dollars_left(facts), now))
-                _show(run, now, *_doing(order, history))
-                return
-            case Wait(reason, message, until):
-                task.wake_at = until
-                task.queued_at = (queued_at or now) if reason is Reason.CAPACITY else None
-                _show(run, now, Status.QUEUED if reason else Status.RUNNING, message, reason)
-                return
-            case _:
-                history = History((*history.events, ledger.append(session, run, action)))
-                task.untidy = isinstance(action, Stopped) and action.status.finished
+    if graph and task.spec:
+        reap(session, graph, task, spec, history)
+        if not graph.delegated and (root := session.get(TaskRow, (run.id, run.root))):
+            root.wake_at = now
+
+
+def _attempts_of(session: Session, run_id: str) -> bool:
+    return session.exec(select(AttemptRow.id).where(AttemptRow.run_id == run_id).limit(1)).first() is not None
 
 
 def _start(session: Session, task: TaskRow, order: Order, budget_usd: float, now: float) -> AttemptRow:
@@ -106,19 +135,9 @@ def _doing(order: Order, history: History) -> tuple[Status, str]:
             return Status.RUNNING, "The decider is weighing another turn."
         case Publish():
             return Status.RUNNING, "Verified. Publishing the result."
-
-
-def _show(run: RunRow, now: float, status: Status, message: str, reason: Reason | None = None) -> None:
-    if (run.status, run.reason, run.message) != (status, reason, message):
-        run.status, run.reason, run.message = status, reason, message
-        run.changed, run.updated_at = True, now
-
-
-def _limits(session: Session, settings: Settings, now: float, run: RunRow) -> Limits:
-    spent = ledger.spent_on(session, now)
-    left = min(settings.max_daily_usd - sum(spent.values()), settings.max_repo_daily_usd - spent.get(run.repo_key, 0))
-    return Limits(settings.max_run_usd, left, _slot_free(session, settings), settings.backoff_seconds)
-
-
-def _slot_free(session: Session, settings: Settings) -> bool:
-    return session.exec(select(func.count()).select_from(AttemptRow)).one() < settings.max_concurrent
+        case Plan():
+            return Status.RUNNING, "Planning."
+        case Merge():
+            return Status.RUNNING, "Merging accepted tasks."
+        case Assemble():
+            return Status.RUNNING, "Merging the plan's work with the base branch."

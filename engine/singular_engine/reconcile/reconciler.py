@@ -13,6 +13,7 @@ from singular_engine.git.workspace import checkouts_folder, spool_folder, task_f
 from singular_engine.host.queue import JobQueue
 from singular_engine.host.spool import Spool
 from singular_engine.reconcile import recover
+from singular_engine.reconcile.conditions import disk_hold
 from singular_engine.reconcile.dispatch import Effects, dispatch, next_wake
 from singular_engine.reconcile.record import record
 from singular_engine.settings import Settings
@@ -32,18 +33,20 @@ class Reconciler:
 
     def advance(self) -> float | None:
         """Moves on whatever is due, and says when something next will be."""
+        hold = disk_hold(self._settings)
         with self._turn:
             with self._database.write() as session:
-                effects, wake_at = dispatch(session, self._settings, time.time()), next_wake(session)
+                effects, wake_at = dispatch(session, self._settings, time.time(), hold, None), next_wake(session)
             self._apply(effects)
         return wake_at
 
     def finish(self, attempt_id: str, outcome: Outcome) -> None:
         """The outcome and the next step commit together, so no crash can fall between them."""
+        hold = disk_hold(self._settings)
         with self._turn:
             with self._database.write() as session:
                 task = record(session, attempt_id, outcome)
-                effects = dispatch(session, self._settings, time.time(), first=task)
+                effects = dispatch(session, self._settings, time.time(), hold, first=task)
             self._apply(effects)
 
     def recover(self) -> None:

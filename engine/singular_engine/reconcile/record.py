@@ -17,7 +17,8 @@ def record(session: Session, attempt_id: str, outcome: Outcome) -> TaskRow | Non
     task, run = session.get_one(TaskRow, (attempt.run_id, attempt.task_id)), runs.row(session, attempt.run_id)
     session.delete(attempt)
     task.attempt_id = None
-    event = ledger.append(session, run, outcome.event.model_copy(update={"attempt": attempt_id}), outcome.documents)
-    if isinstance(event, Gated) and flaked(ledger.history(session, run.id)):
+    event = outcome.event.model_copy(update={"attempt": attempt_id})
+    event = ledger.append(session, run, event, outcome.documents, task.id)
+    if isinstance(event, Gated) and flaked(ledger.history(session, run.id, task.id)):
         run.flaked_at = event.at
     return task

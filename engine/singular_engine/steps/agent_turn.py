@@ -33,6 +33,7 @@ def turn_of(
         timeout=min(LONGEST_TURN, seconds_left(Facts(site.spec, attempt.history))),
         budget_usd=attempt.budget_usd,
         conversation=conversation,
+        node_id=site.spec.node.id if site.spec.node else None,
     )
 
 
@@ -100,7 +101,7 @@ def charged(event: Event, result: TurnResult) -> Event:
     return event.model_copy(update={"cost_usd": result.cost_usd, "cost_estimated": result.estimated})
 
 
-def _cleaned(site: Site, answer: object, depth: int = 3) -> object:
+def _cleaned(site: Site, answer: object, depth: int = 5) -> object:
     """Redacted before any of it is cut or stored. No answer has text that lies deeper than `depth`."""
     if isinstance(answer, dict):
         return {key: _cleaned(site, value, depth - 1) for key, value in answer.items()} if depth else None

@@ -17,7 +17,7 @@ from singular_engine.model.documents import (
     SourceIntegrity,
     StatePacket,
 )
-from singular_engine.model.events import Made, Prepared
+from singular_engine.model.events import Completed, Made, Prepared
 from singular_engine.model.gate import Failure, GateOutcome
 from singular_engine.model.orders import Purpose
 from singular_engine.model.setback import Setback
@@ -47,7 +47,7 @@ def of_turn(site: Site, prepared: Prepared, made: Made) -> dict[str, Any]:
     packet = StatePacket(
         packet_id=site.spool.folder.name,
         run_id=site.run_id,
-        task_id=site.task_id,
+        task_id=_task_id(site),
         area=site.spec.policy.recipe.kind,
         role="implementer",
         status="needs-review",
@@ -75,7 +75,7 @@ def of_gate(site: Site, trial: Trial, shown: Shown, purpose: Purpose) -> dict[st
     baseline = baseline_for(site, trial.gate)
     binding = "\n".join((trial.commit, trial.gate.sha256, log_sha, reading.outcome))
     report = GateReport(
-        task_id=site.task_id,
+        task_id=_task_id(site),
         run_id=site.run_id,
         head_sha=trial.commit,
         command=trial.gate.script,
@@ -92,7 +92,7 @@ def of_gate(site: Site, trial: Trial, shown: Shown, purpose: Purpose) -> dict[st
         log_sha256=log_sha,
         log_bytes=len(log),
         duration_ms=round(1000 * sum(command.seconds for command in reading.commands)),
-        phase="worker" if purpose is Purpose.CHANGE else "other",
+        phase="worker" if purpose is Purpose.CHANGE else "integration" if purpose is Purpose.MERGE else "other",
         workspace_kind="disposable",
         source_integrity=SourceIntegrity(
             status="violation" if shown.rewritten else "verified", changed_paths=shown.rewritten
@@ -123,7 +123,7 @@ def of_gate(site: Site, trial: Trial, shown: Shown, purpose: Purpose) -> dict[st
 
 def of_review(site: Site, tree: str, review: Review) -> dict[str, Any]:
     verdict = AuditVerdict(
-        task_id=site.task_id,
+        task_id=_task_id(site),
         run_id=site.run_id,
         branch=site.spec.destination.branch,
         verdict=_VERDICTS[review.verdict],
@@ -139,12 +139,30 @@ def of_review(site: Site, tree: str, review: Review) -> dict[str, Any]:
 def of_ruling(site: Site, setback: Setback, ruling: Ruling) -> dict[str, Any]:
     verdict = DeciderVerdict(
         failure_class=setback.kind.value,
-        task_id=site.task_id,
+        task_id=_task_id(site),
         action=_ACTIONS[ruling.remedy],
         rationale=ruling.rationale or "The decider gave no reason.",
         next_owner="implementer" if ruling.remedy is Remedy.RETRY else "operator",
     )
     return {"deciderVerdict": to_json(verdict)}
+
+
+def of_node(completed: Completed) -> dict[str, Any]:
+    result = GateResult(
+        node=completed.node,
+        status="passed",
+        authoritative=True,
+        evidence_class="merge",
+        evidence=(GateEvidence(kind="task-set", ref=completed.node, task_ids=completed.tasks, head_sha=completed.commit),),
+        decided_by="singular",
+        recorded_at=datetime.now(UTC),
+    )
+    return {"gateResult": to_json(result)}
+
+
+def _task_id(site: Site) -> str:
+    """The documents know only numbered tasks, so a train and a planned run's own task share the number 0."""
+    return site.task_id if site.task_id.startswith("TASK-") else "TASK-0000"
 
 
 def signatures(failures: Iterable[Failure]) -> tuple[FailureSignature, ...]:

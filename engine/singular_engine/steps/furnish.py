@@ -30,8 +30,8 @@ def furnish(site: Site, checkout: Checkout, commit: str, prewarm: str | None, *,
     commands = []
     if prewarm and site.install_secrets and not untouched:
         # An agent's manifest may run anything, so it gets no secrets. The original one fetches what needs them first.
-        commands.append(check_out(site, "checkout-original", checkout, site.spec.head))
-        first = _install(site, f"{OPTIONAL}install", checkout, prewarm, site.spec.head, untouched=True)
+        commands.append(check_out(site, "checkout-original", checkout, site.spec.untouched))
+        first = _install(site, f"{OPTIONAL}install", checkout, prewarm, site.spec.untouched, untouched=True)
         commands.append(replace(first, keep_going=True))
     commands += [check_out(site, "checkout", checkout, commit), *_submodules(site, checkout, commit)]
     if prewarm:
@@ -116,7 +116,7 @@ def _still_installed(checkout: Checkout, commit: str, prewarm: str | None) -> bo
 
 
 def _install(site: Site, name: str, checkout: Checkout, prewarm: str, commit: str, untouched: bool) -> Command:
-    cache = PackageCache(site.workspace.cache, writable=site.spec.trusted_head and commit == site.spec.head)
+    cache = PackageCache(site.workspace.cache, writable=site.spec.trusted_head and commit == site.spec.untouched)
     secrets = site.install_secrets if untouched else {}
     command = Command(name, (prewarm,), str(checkout.tree), longest_command(site), secrets)
     return project_command(site, command, checkout, replace(project_access(site, checkout), cache=cache))

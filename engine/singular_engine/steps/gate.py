@@ -5,7 +5,7 @@ from singular_engine.gates.commands import testing_commands
 from singular_engine.gates.erosion import erosion
 from singular_engine.gates.matching import same_failure
 from singular_engine.model.change import Overlay
-from singular_engine.model.events import Gated, Made, Prepared
+from singular_engine.model.events import Gated, Made, Merged, Prepared
 from singular_engine.model.gate import CaseStatus, Erosion, Inventory
 from singular_engine.model.orders import Purpose, RunGate
 from singular_engine.shim.job import Exit, Job
@@ -19,14 +19,15 @@ SLOWDOWN, SLACK = 10, 60
 
 
 def plan(attempt: Attempt, order: RunGate) -> Job:
-    site, gate = attempt.site, attempt.history.need(Prepared).gate
+    site, history = attempt.site, attempt.history
+    gate = history.need(Merged).gate if order.purpose is Purpose.MERGE else history.need(Prepared).gate
     commit = _commit(attempt, order.purpose)
     mixed = order.purpose in (Purpose.ORIGINAL_TESTS, Purpose.RED_PROOF)
     planned = Trial(
         gate=gate,
         commands=testing_commands(gate, site.workspace.objects.files(commit)) if mixed else gate.commands,
         commit=commit,
-        untouched=commit == site.spec.head or order.purpose is Purpose.BASE,
+        untouched=commit == site.spec.untouched or order.purpose is Purpose.BASE,
         vouched=order.vouched,
         timeout=_timeout(attempt, order.purpose),
     )
@@ -40,7 +41,7 @@ def conclude(attempt: Attempt, order: RunGate, ending: Exit | None) -> Outcome:
     shown = trial.conclude(site, planned, ending)
     if not isinstance(shown, Shown):
         return Outcome(shown)
-    about_change = purpose not in (Purpose.BEFORE, Purpose.BASE)
+    about_change = purpose not in (Purpose.BEFORE, Purpose.BASE, Purpose.MERGE)
     ci = site.spec.ci if purpose is Purpose.BEFORE and planned.untouched else None
     gated = Gated(
         purpose=purpose,
@@ -63,6 +64,8 @@ def tests_before(attempt: Attempt) -> Inventory:
 
 
 def _commit(attempt: Attempt, purpose: Purpose) -> str:
+    if purpose is Purpose.MERGE:
+        return attempt.history.need(Merged).commit
     prepared, objects = attempt.history.need(Prepared), attempt.site.workspace.objects
     if purpose is Purpose.BEFORE:
         return prepared.commit

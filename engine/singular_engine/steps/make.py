@@ -9,16 +9,18 @@ from singular_engine.agents import prompts
 from singular_engine.agents.turn import Turn, TurnResult
 from singular_engine.git.program import GitError
 from singular_engine.model.agent import Fault, Role
-from singular_engine.model.events import Event, FollowedUp, Interrupted, Made, Prepared
+from singular_engine.model.events import Event, FollowedUp, Interrupted, Made, Prepared, Redone
 from singular_engine.model.orders import Make
+from singular_engine.model.run import Duty
 from singular_engine.policy.facts import Facts
 from singular_engine.policy.history import History
 from singular_engine.shim.job import Command, Exit, Job
 from singular_engine.steps import agent_turn, documents, furnish, inspection
 from singular_engine.steps.site import Attempt, Outcome, Site
-from singular_engine.text import inert_line, shortened
+from singular_engine.text import inert_line, shortened, spelt_out
 
 SUMMARY_LIMIT = 8000
+_LOST_WORK = 200_000
 
 # Unlike `git add`, these commands never run git inside a repository that the agent has nested in the worktree.
 # ls-files names such a repository with a trailing slash, and update-index passes over it.
@@ -54,7 +56,8 @@ def plan(attempt: Attempt, order: Make) -> Job | Outcome:
         env={"GIT_INDEX_FILE": str(snapshot / "index")},
         script=True,
     )
-    prompt = prompts.for_maker(Facts(site.spec, attempt.history), order.setback, resumed=turn.conversation is not None)
+    resumed = turn.conversation is not None
+    prompt = prompts.for_maker(Facts(site.spec, attempt.history), order.setback, resumed, _lost_work(attempt))
     return agent_turn.job_for(site, turn, checkout, prompt, [after])
 
 
@@ -83,6 +86,15 @@ def _turn(attempt: Attempt) -> Turn:
     return agent_turn.turn_of(attempt, maker, Role.MAKER, checkout, turns[-1].conversation if turns else None)
 
 
+def _lost_work(attempt: Attempt) -> str:
+    """What a task that is being redone had made on its old base."""
+    made = attempt.history.last(Made)
+    if made is None or attempt.history.candidate or not isinstance(attempt.history.round.events[0], Redone):
+        return ""
+    diff = attempt.site.workspace.objects.diff(f"{made.commit}^", made.commit)
+    return shortened(attempt.site.clean(spelt_out(diff)), _LOST_WORK)
+
+
 def _worktree(site: Site, history: History) -> list[Command]:
     """The starting commit with its install, and then the work that was kept. Nothing if that is in place."""
     checkout, prepared, kept = site.workspace.checkout("work"), history.need(Prepared), history.candidate
@@ -90,7 +102,7 @@ def _worktree(site: Site, history: History) -> list[Command]:
         return []
     checkout.remove()
     start, prewarm = prepared.commit, prepared.gate.prewarm
-    commands = furnish.furnish(site, checkout, start, prewarm, untouched=start == site.spec.head)
+    commands = furnish.furnish(site, checkout, start, prewarm, untouched=start == site.spec.untouched)
     # An install that fails may be the very thing that the maker must mend.
     commands = [replace(each, keep_going=True) if each.name == furnish.INSTALL else each for each in commands]
     script = f'{_RESUME if kept else ""}: > "$GIT_DIR/ready"'
@@ -102,7 +114,7 @@ def _worktree(site: Site, history: History) -> list[Command]:
 def _made(attempt: Attempt, result: TurnResult) -> Event:
     site, start = attempt.site, attempt.history.need(Prepared).commit
     tree = site.spool.stdout("snapshot").read_text().strip()
-    commit = site.workspace.objects.commit(tree, start, _message(attempt), site.spec.author, attempt.created_at)
+    commit = site.workspace.objects.commit(tree, start, commit_message(attempt), site.spec.author, attempt.created_at)
     if too_large := inspection.oversized(site, start, commit):
         return too_large
     listed = (site.spool.folder / "snapshot/listed").read_bytes().split(b"\0")
@@ -117,9 +129,9 @@ def _made(attempt: Attempt, result: TurnResult) -> Event:
     return inspection.inspected(attempt, made)
 
 
-def _message(attempt: Attempt) -> str:
+def commit_message(attempt: Attempt) -> str:
     """Nothing that an agent wrote: a commit message can close an issue or switch CI off."""
     spec, name = attempt.site.spec, attempt.site.spec.policy.recipe.name
-    prefix = "Follow up" if attempt.history.last(FollowedUp) else name
+    prefix = attempt.site.task_id if spec.duty is Duty.WORK else "Follow up" if attempt.history.last(FollowedUp) else name
     subject = inert_line(attempt.site.clean(name if spec.title == name else f"{prefix}: {spec.title}"), 72)
     return f"{subject}\n\nSingular-Run: {attempt.site.run_id}\n"

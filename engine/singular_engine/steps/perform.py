@@ -6,7 +6,7 @@ from singular_engine.model.agent import Fault
 from singular_engine.model.events import Interrupted
 from singular_engine.model.orders import Order
 from singular_engine.shim.job import Exit, Job
-from singular_engine.steps import check, decide, gate, make, prepare, publish
+from singular_engine.steps import assemble, check, decide, gate, make, merge, plan, prepare, publish
 from singular_engine.steps.site import Attempt, Outcome
 
 
@@ -23,6 +23,9 @@ STEPS: dict[str, Step] = {
     "check": check,
     "decide": decide,
     "publish": publish,
+    "plan": plan,
+    "merge": merge,
+    "assemble": assemble,
 }
 
 

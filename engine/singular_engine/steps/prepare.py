@@ -10,7 +10,7 @@ from singular_engine.git import transfer
 from singular_engine.git.objects import EXECUTABLE, PLAIN
 from singular_engine.git.workspace import checkouts_folder
 from singular_engine.model.agent import Agent
-from singular_engine.model.events import Blocked, FollowedUp, Prepared
+from singular_engine.model.events import Blocked, FollowedUp, Prepared, Settled
 from singular_engine.model.gate import Gate
 from singular_engine.model.orders import Prepare
 from singular_engine.model.run import CiFailure, Reason
@@ -30,7 +30,9 @@ def plan(attempt: Attempt, order: Prepare) -> Job | Outcome:
     if problem := site.remote.obstacle():
         return Outcome(Blocked(reason=Reason.NOT_DELIVERABLE, message=f"{problem} {RETRY}"))
     remove_tree(checkouts_folder(site.workspace.folder))  # a retry often follows a repair of the host
-    return fetching(site, spec.head, _start(attempt), spec.base, spec.policy_commit)
+    followed = attempt.history.last(FollowedUp)
+    commits = (spec.head, spec.untouched, followed and followed.head, spec.base, spec.policy_commit)
+    return fetching(site, *commits, branch=_moving_base(attempt))
 
 
 def conclude(attempt: Attempt, order: Prepare, ending: Exit | None) -> Outcome:
@@ -40,7 +42,7 @@ def conclude(attempt: Attempt, order: Prepare, ending: Exit | None) -> Outcome:
     objects, commit = site.workspace.objects, _start(attempt)
     objects.create(borrowing=site.workspace.mirror)
     try:
-        gate = _with_failed_steps(own_gate(site), _ci_failures(spec.ci, attempt.history))
+        gate = _with_failed_steps(own_gate(site, spec.head), _ci_failures(spec.ci, attempt.history))
         maker, checker = choose(spec.policy.recipe, spec.policy.config, site.settings)
         maker, checker = _with_runner(site, maker), checker and _with_runner(site, checker)
     except ConfigurationError as error:
@@ -62,17 +64,18 @@ def conclude(attempt: Attempt, order: Prepare, ending: Exit | None) -> Outcome:
     return Outcome(prepared)
 
 
-def fetching(site: Site, *commits: str | None) -> Job:
+def fetching(site: Site, *commits: str | None, branch: str | None = None) -> Job:
     site.workspace.mirror.create()
     source = site.remote.source()
-    fetch = transfer.fetch("fetch", site.workspace.mirror, source, list(filter(None, commits)))
+    named = {branch: _base_ref(site)} if branch else {}
+    fetch = transfer.fetch("fetch", site.workspace.mirror, source, list(filter(None, commits)), named)
     return site.job([fetch], *transfer.secrets_of(source))
 
 
-def own_gate(site: Site) -> Gate:
-    """Detected from the trusted commit, so that the branch under repair cannot choose what judges it."""
+def own_gate(site: Site, otherwise: str) -> Gate:
+    """Detected from the trusted commit, where there is one, so that a branch cannot choose what judges it."""
     policy = site.spec.policy
-    files = site.workspace.objects.files(site.spec.policy_commit or site.spec.head)
+    files = site.workspace.objects.files(site.spec.policy_commit or otherwise)
     return resolve_gate(policy.recipe.verify, policy.config, files)
 
 
@@ -85,9 +88,23 @@ def runner_paths(site: Site) -> tuple[str, ...]:
     )
 
 
+def _moving_base(attempt: Attempt) -> str | None:
+    """A plan takes long, so its result is proved against the base branch as that is by then."""
+    return attempt.site.spec.base_branch if isinstance(attempt.history.round.events[0], Settled) else None
+
+
 def _start(attempt: Attempt) -> str:
+    site, history = attempt.site, attempt.history
+    if history.candidate:  # kept work stays on the commit that it started from
+        return history.need(Prepared).commit
+    if _moving_base(attempt):
+        return site.workspace.mirror.run("rev-parse", _base_ref(site)).decode().strip()
     followed = attempt.history.last(FollowedUp)
     return followed.head if followed else attempt.site.spec.head
+
+
+def _base_ref(site: Site) -> str:
+    return f"refs/fetched/{site.spool.folder.name}/base"
 
 
 def _ci_failures(first: CiFailure | None, history: History) -> list[CiFailure]:

@@ -41,7 +41,7 @@ def fetch_gate(site: Site) -> Gate:
     if fault := fetching.mishap("fetch", _run(fetching.spool, prepare.fetching(fetching, site.spec.head))):
         raise SingularError(fault.message)
     site.workspace.objects.create(borrowing=site.workspace.mirror)
-    return prepare.own_gate(site)
+    return prepare.own_gate(site, site.spec.head)
 
 
 def gate_head(site: Site, gate: Gate) -> Shown:
@@ -58,7 +58,7 @@ def gate_kept(site: Site, kept: Objects, gate: Gate, commit: str, tree: str) -> 
 
 
 def _try(site: Site, gate: Gate, commit: str, vouched: bool) -> Shown:
-    timeout, untouched = furnish.longest_command(site), commit == site.spec.head
+    timeout, untouched = furnish.longest_command(site), commit == site.spec.untouched
     planned = Trial(
         gate=gate, commands=gate.commands, commit=commit, untouched=untouched, vouched=vouched, timeout=timeout
     )

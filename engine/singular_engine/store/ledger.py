@@ -9,10 +9,10 @@ from pydantic import TypeAdapter
 from sqlmodel import Session, col, func, select
 
 from singular_engine.model.events import Event, Stopped
-from singular_engine.model.run import FIRST_TASK
+from singular_engine.model.run import Reason, Status
 from singular_engine.policy.budget import DAY
 from singular_engine.policy.history import History
-from singular_engine.store.tables import LedgerRow, RunRow, SpendRow
+from singular_engine.store.tables import LedgerRow, RunRow, SpendRow, TaskRow
 
 
 @cache
@@ -20,32 +20,61 @@ def _events() -> TypeAdapter[Event]:
     return TypeAdapter(Event)
 
 
-def history(session: Session, run_id: str) -> History:
-    rows = session.exec(select(LedgerRow.event).where(LedgerRow.run_id == run_id).order_by(col(LedgerRow.seq)))
-    return History(tuple(map(_events().validate_python, rows)))
+def parse(stored: Mapping[str, Any]) -> Event:
+    return _events().validate_python(stored)
+
+
+def history(session: Session, run_id: str, task_id: str | None = None) -> History:
+    """One task's entries: by default the root's, which in a simple run are all of them."""
+    task = task_id or select(RunRow.root).where(RunRow.id == run_id).scalar_subquery()
+    rows = select(LedgerRow.event).where(LedgerRow.run_id == run_id, LedgerRow.task_id == task)
+    return History(tuple(map(parse, session.exec(rows.order_by(col(LedgerRow.seq))))))
+
+
+def entries(session: Session, run_id: str, after: int = 0) -> list[tuple[str, Event]]:
+    """The entries of all of a run's tasks, each with its task's id."""
+    rows = select(LedgerRow.task_id, LedgerRow.event).where(LedgerRow.run_id == run_id, LedgerRow.seq > after)
+    return [(task_id, parse(event)) for task_id, event in session.exec(rows.order_by(col(LedgerRow.seq)))]
 
 
 def documents(session: Session, run_id: str, seq: int) -> dict[str, Any]:
     return session.get_one(LedgerRow, (run_id, seq)).documents
 
 
-def append(session: Session, run: RunRow, event: Event, documents: Mapping[str, Any] | None = None) -> Event:
-    """Adds an entry, keeps the run's summary and the day's spend in step with it, and returns it as stored."""
+def append(
+    session: Session, run: RunRow, event: Event, documents: Mapping[str, Any] | None = None, task_id: str | None = None
+) -> Event:
+    """Adds an entry, keeps the summaries and the day's spend in step with it, and returns it as stored."""
     last = session.exec(select(func.max(LedgerRow.seq)).where(LedgerRow.run_id == run.id)).one()
     event = event.model_copy(update={"seq": (last or 0) + 1, "at": time.time()})
-    stored = event.model_dump(mode="json")
-    session.add(
-        LedgerRow(run_id=run.id, seq=event.seq, task_id=FIRST_TASK, event=stored, documents=dict(documents or {}))
-    )
+    stored, task_id = event.model_dump(mode="json"), task_id or run.root
+    session.add(LedgerRow(run_id=run.id, seq=event.seq, task_id=task_id, event=stored, documents=dict(documents or {})))
     run.changed, run.updated_at = True, event.at
+    run.turns += History((event,)).turns
+    run.cost_usd = round(run.cost_usd + event.cost_usd, 6)
     if isinstance(event, Stopped):
-        run.status, run.reason, run.message = event.status, event.reason, event.message
+        show(run, session.get(TaskRow, (run.id, task_id)), event.status, event.message, event.reason)
     if event.cost_usd:
         day = int(event.at // DAY)
         spend = session.get(SpendRow, (day, run.repo_key)) or SpendRow(day=day, repo_key=run.repo_key)
         spend.usd += event.cost_usd
         session.add(spend)
     return event
+
+
+def tell(session: Session, run: RunRow, task: TaskRow, event: Event) -> None:
+    """Appends an entry that a task must act on, and has the reconciler look at it."""
+    if not Status(task.status).active:
+        show(run, task, Status.QUEUED, "Resuming.")
+    task.wake_at = append(session, run, event, task_id=task.id).at
+
+
+def show(run: RunRow, task: TaskRow | None, status: Status, message: str, reason: Reason | None = None) -> None:
+    """Says what a task is doing. A run that was declined at once has none."""
+    for row in (task, run) if task is None or task.id == run.root else (task,):
+        if row and (row.status, row.reason, row.message) != (status, reason, message):
+            row.status, row.reason, row.message = status, reason, message
+            run.changed, run.updated_at = True, time.time()
 
 
 def spent_on(session: Session, now: float) -> dict[str, float]:

@@ -6,13 +6,14 @@ from functools import cached_property
 from sqlmodel import Session, col, select
 
 from singular_engine.errors import NotFoundError
-from singular_engine.model.events import Delivered, Made, Pushed, Stopped
+from singular_engine.model.events import Delivered, Made, Proposed, Pushed, Stopped
+from singular_engine.model.graph import Board, Node
 from singular_engine.model.receipt import Receipt
-from singular_engine.model.run import Reason, Repo, RunSpec, Status
+from singular_engine.model.run import GOAL_TASK, Reason, Repo, RunSpec, Status
 from singular_engine.policy.history import History
 from singular_engine.policy.receipt import receipt
-from singular_engine.store import ledger
-from singular_engine.store.tables import RunRow
+from singular_engine.store import graphs, ledger
+from singular_engine.store.tables import RunRow, TaskRow
 
 
 @dataclass(frozen=True)
@@ -26,11 +27,21 @@ class Run:
     message: str
     created_at: float
     spec: RunSpec | None  # None for a run that was declined at once
-    history: History
+    history: History  # the root task's
+    root: str
+    turns: int  # of all its tasks, as is the cost
+    cost_usd: float
+    board: Board | None = None  # for a run that has a graph
 
     @cached_property
     def receipt(self) -> Receipt | None:
-        return receipt(self.spec, self.history) if self.spec else None
+        summed = receipt(self.spec, self.history) if self.spec else None
+        return summed and summed.model_copy(update={"turns": self.turns, "cost_usd": self.cost_usd})
+
+    @property
+    def plan(self) -> tuple[Node, ...]:
+        """The architect's latest usable graph."""
+        return next((each.nodes for each in reversed(self.history.all(Proposed)) if each.nodes), ())
 
     @property
     def stop(self) -> Stopped | None:
@@ -73,6 +84,31 @@ def load(session: Session, run_id: str) -> Run:
     return _run(session, row(session, run_id))
 
 
+def load_task(session: Session, run_id: str, task_id: str) -> Run:
+    """One task of a graph, in the shape of a run."""
+    run, task = row(session, run_id), session.get(TaskRow, (run_id, task_id))
+    if task is None:
+        raise NotFoundError(f"{task_id} has not been started. `singular status` lists the tasks.")
+    if task.spec is None:
+        return _run(session, run)
+    spec, history = RunSpec.model_validate(task.spec), ledger.history(session, run_id, task_id)
+    return Run(
+        id=run.id,
+        kind=run.kind,
+        repo=Repo(key=run.repo_key, name=run.repo),
+        title=spec.title,
+        status=Status(task.status),
+        reason=Reason(task.reason) if task.reason else None,
+        message=task.message,
+        created_at=history.events[0].at,
+        spec=spec,
+        history=history,
+        root=task_id,
+        turns=history.turns,
+        cost_usd=history.cost_usd,
+    )
+
+
 def newest(session: Session, limit: int) -> list[Run]:
     return [
         _run(session, each) for each in session.exec(select(RunRow).order_by(col(RunRow.number).desc()).limit(limit))
@@ -98,5 +134,9 @@ def _run(session: Session, run: RunRow) -> Run:
         message=run.message,
         created_at=run.created_at,
         spec=RunSpec.model_validate(run.spec) if run.spec else None,
-        history=ledger.history(session, run.id),
+        history=ledger.history(session, run.id, run.root),
+        root=run.root,
+        turns=run.turns,
+        cost_usd=run.cost_usd,
+        board=graphs.board(session, run) if run.root == GOAL_TASK else None,
     )

@@ -19,9 +19,13 @@ class RunRow(SQLModel, table=True):
     repo_key: str
     title: str
     spec: dict[str, Any] | None = Field(default=None, sa_type=JSON)  # None for a run that was declined at once
+    root: str  # the task that stands for the run, and whose state is the run's
     status: str
     reason: str | None = None
     message: str
+    turns: int = 0
+    cost_usd: float = 0
+    ceiling_usd: float | None = None  # what the cost may reach, for a graph whose tasks share a budget
     flaked_at: float | None = None
     changed: bool = Field(default=True, index=True)  # cleared by whoever reports on the run
     created_at: float
@@ -35,6 +39,10 @@ class TaskRow(SQLModel, table=True):
 
     run_id: str = Field(foreign_key="runs.id", primary_key=True)
     id: str = Field(primary_key=True)
+    spec: dict[str, Any] | None = Field(default=None, sa_type=JSON)  # None for the root, which has the run's
+    status: str = "queued"
+    reason: str | None = None
+    message: str = "Starting."
     attempt_id: str | None = Field(default=None, index=True)  # only this attempt's result is accepted
     wake_at: float | None = Field(default=None, index=True)
     queued_at: float | None = Field(default=None, index=True)  # since when it has waited for a slot
@@ -55,6 +63,7 @@ class AttemptRow(SQLModel, table=True):
 
 class LedgerRow(SQLModel, table=True):
     __tablename__ = "ledger"
+    __table_args__ = (Index("ix_ledger_task", "run_id", "task_id", "seq"),)
 
     run_id: str = Field(foreign_key="runs.id", primary_key=True)
     seq: int = Field(primary_key=True)
@@ -69,3 +78,59 @@ class SpendRow(SQLModel, table=True):
     day: int = Field(primary_key=True)  # since the epoch, in UTC
     repo_key: str = Field(primary_key=True)
     usd: float = 0
+
+
+class PauseRow(SQLModel, table=True):
+    __tablename__ = "pauses"
+
+    provider: str = Field(primary_key=True)
+    until: float
+
+
+class GraphRow(SQLModel, table=True):
+    __tablename__ = "graphs"
+
+    run_id: str = Field(foreign_key="runs.id", primary_key=True)
+    due: bool = Field(default=False, index=True)  # a task has stopped since the last schedule
+    delegated: bool = False  # a planned run waits for this graph, and so the host schedules it
+    stopped: bool = False
+    failures: int = 0  # tasks parked in a row, for the breaker
+    merge_error: str | None = None  # why the last train could not finish; no other starts until a person asks
+    train: str | None = None  # the one that is under way
+    helpers: int = 0  # numbers planners and trains
+    landings: int = 0  # tells a scheduler that the tips which it read are out of date
+    tips: dict[str, str] = Field(default_factory=dict, sa_type=JSON)  # by target branch
+    gated: dict[str, bool] = Field(default_factory=dict, sa_type=JSON)  # whether the tip that was last gated is green
+    problems: list[str] = Field(default_factory=list, sa_type=JSON)  # with the repository's files
+
+
+class CardRow(SQLModel, table=True):
+    """A task of a graph. It gets a `TaskRow` when it is first dispatched, and holds its lease until it lands."""
+
+    __tablename__ = "cards"
+
+    run_id: str = Field(foreign_key="runs.id", primary_key=True)
+    id: str = Field(primary_key=True)
+    card: dict[str, Any] = Field(sa_type=JSON)  # without its text
+    text: str = ""
+    stamp: str | None = None  # of the file that it was read from; None for a planner's
+    state: str
+    reason: str | None = None
+    message: str = ""
+    granted: list[str] = Field(default_factory=list, sa_type=JSON)
+    landed: bool = False
+    redo: dict[str, Any] | None = Field(default=None, sa_type=JSON)  # the setback that sent it back from a train
+    redos: int = 0
+    resume: dict[str, Any] | None = Field(default=None, sa_type=JSON)  # a person's entry, for when it next starts
+
+
+class NodeRow(SQLModel, table=True):
+    __tablename__ = "nodes"
+
+    run_id: str = Field(foreign_key="runs.id", primary_key=True)
+    id: str = Field(primary_key=True)
+    node: dict[str, Any] = Field(sa_type=JSON)
+    state: str
+    message: str = ""
+    planner: str | None = None
+    approved: bool = False

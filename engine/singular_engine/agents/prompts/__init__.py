@@ -6,18 +6,19 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from singular_engine.model.events import Checked, Decided, FollowedUp, Made, Prepared, Retried
+from singular_engine.model.events import Checked, Decided, FollowedUp, Made, Prepared, Proposed, Retried
 from singular_engine.model.orders import Purpose
 from singular_engine.model.setback import Setback
 from singular_engine.policy.budget import turns_left
 from singular_engine.policy.facts import Facts
+from singular_engine.policy.proposals import next_number, task_id
 from singular_engine.policy.receipt import receipt
 from singular_engine.policy.scope import POLICY_FILES
 from singular_engine.policy.triage import targets
 from singular_engine.text import as_rendered, fenced
 
 
-def for_maker(facts: Facts, setback: Setback | None, resumed: bool) -> str:
+def for_maker(facts: Facts, setback: Setback | None, resumed: bool, lost_work: str = "") -> str:
     """A conversation that is resumed has been told the task already, unless a person has since added to it."""
     history = facts.history
     before = history.stint.gates(Purpose.BEFORE)
@@ -26,6 +27,7 @@ def for_maker(facts: Facts, setback: Setback | None, resumed: bool) -> str:
         facts,
         brief=resumed and setback is not None and history.stint.last(Made) is not None,
         setback=setback,
+        lost_work=lost_work,
         kept=history.candidate,
         before=before[0].reading if before else None,
         failing=targets(facts),
@@ -55,6 +57,22 @@ def for_decider(facts: Facts, setback: Setback) -> str:
         made=facts.history.need(Made),
         earlier=[each.setback for each in facts.history.stint.all(Decided) if each.setback],
         turns_left=turns_left(facts),
+    )
+
+
+def for_planning(facts: Facts, complaint: str) -> str:
+    """Each turn starts a new conversation, so a revision is shown what it revises."""
+    last = facts.history.last(Proposed) or Proposed()
+    earlier = [
+        *(f"{node.id} (after: {', '.join(node.depends_on) or 'nothing'}): {node.description}" for node in last.nodes),
+        *(card.text for card in last.cards),
+    ]
+    return _render(
+        "planner.md" if facts.spec.node else "architect.md",
+        facts,
+        earlier="\n\n".join(earlier),
+        complaint=complaint,
+        first_id=task_id(next_number(card.id for card in facts.spec.known)),
     )
 
 

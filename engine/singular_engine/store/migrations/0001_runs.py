@@ -1,4 +1,6 @@
-"""Runs, tasks, attempts, the ledger and daily spend."""
+"""Runs, tasks, attempts, the ledger, daily spend and graphs."""
+
+from typing import Any
 
 import sqlalchemy as sa
 from alembic import op
@@ -17,9 +19,11 @@ def upgrade() -> None:
         sa.Column("repo_key", sa.String, nullable=False),
         sa.Column("title", sa.String, nullable=False),
         sa.Column("spec", sa.JSON),
-        sa.Column("status", sa.String, nullable=False),
-        sa.Column("reason", sa.String),
-        sa.Column("message", sa.String, nullable=False),
+        sa.Column("root", sa.String, nullable=False),
+        *_state("status"),
+        sa.Column("turns", sa.Integer, nullable=False),
+        sa.Column("cost_usd", sa.Float, nullable=False),
+        sa.Column("ceiling_usd", sa.Float),
         sa.Column("flaked_at", sa.Float),
         sa.Column("changed", sa.Boolean, nullable=False, index=True),
         sa.Column("created_at", sa.Float, nullable=False),
@@ -30,6 +34,8 @@ def upgrade() -> None:
         "tasks",
         sa.Column("run_id", sa.String, sa.ForeignKey("runs.id"), primary_key=True),
         sa.Column("id", sa.String, primary_key=True),
+        sa.Column("spec", sa.JSON),
+        *_state("status"),
         sa.Column("attempt_id", sa.String, index=True),
         sa.Column("wake_at", sa.Float, index=True),
         sa.Column("queued_at", sa.Float, index=True),
@@ -52,6 +58,7 @@ def upgrade() -> None:
         sa.Column("task_id", sa.String, nullable=False),
         sa.Column("event", sa.JSON, nullable=False),
         sa.Column("documents", sa.JSON, nullable=False),
+        sa.Index("ix_ledger_task", "run_id", "task_id", "seq"),
     )
     op.create_table(
         "spend",
@@ -59,3 +66,53 @@ def upgrade() -> None:
         sa.Column("repo_key", sa.String, primary_key=True),
         sa.Column("usd", sa.Float, nullable=False),
     )
+    op.create_table(
+        "pauses", sa.Column("provider", sa.String, primary_key=True), sa.Column("until", sa.Float, nullable=False)
+    )
+    op.create_table(
+        "graphs",
+        sa.Column("run_id", sa.String, sa.ForeignKey("runs.id"), primary_key=True),
+        sa.Column("due", sa.Boolean, nullable=False, index=True),
+        sa.Column("delegated", sa.Boolean, nullable=False),
+        sa.Column("stopped", sa.Boolean, nullable=False),
+        sa.Column("failures", sa.Integer, nullable=False),
+        sa.Column("merge_error", sa.String),
+        sa.Column("train", sa.String),
+        sa.Column("helpers", sa.Integer, nullable=False),
+        sa.Column("landings", sa.Integer, nullable=False),
+        sa.Column("tips", sa.JSON, nullable=False),
+        sa.Column("gated", sa.JSON, nullable=False),
+        sa.Column("problems", sa.JSON, nullable=False),
+    )
+    op.create_table(
+        "cards",
+        sa.Column("run_id", sa.String, sa.ForeignKey("runs.id"), primary_key=True),
+        sa.Column("id", sa.String, primary_key=True),
+        sa.Column("card", sa.JSON, nullable=False),
+        sa.Column("text", sa.String, nullable=False),
+        sa.Column("stamp", sa.String),
+        *_state("state"),
+        sa.Column("granted", sa.JSON, nullable=False),
+        sa.Column("landed", sa.Boolean, nullable=False),
+        sa.Column("redo", sa.JSON),
+        sa.Column("redos", sa.Integer, nullable=False),
+        sa.Column("resume", sa.JSON),
+    )
+    op.create_table(
+        "nodes",
+        sa.Column("run_id", sa.String, sa.ForeignKey("runs.id"), primary_key=True),
+        sa.Column("id", sa.String, primary_key=True),
+        sa.Column("node", sa.JSON, nullable=False),
+        sa.Column("state", sa.String, nullable=False),
+        sa.Column("message", sa.String, nullable=False),
+        sa.Column("planner", sa.String),
+        sa.Column("approved", sa.Boolean, nullable=False),
+    )
+
+
+def _state(name: str) -> list[sa.Column[Any]]:
+    return [
+        sa.Column(name, sa.String, nullable=False),
+        sa.Column("reason", sa.String),
+        sa.Column("message", sa.String, nullable=False),
+    ]

@@ -1,0 +1,59 @@
+"""Asking an architect for a graph, and a planner for a node's tasks."""
+
+from singular_engine.model.events import Approved, Proposed, Refused, Retried, Settled, Stopped
+from singular_engine.model.orders import Plan
+from singular_engine.model.run import Reason, Status
+from singular_engine.policy.facts import Action, Delegate, Facts, Start
+from singular_engine.policy.history import History
+from singular_engine.text import counted
+
+TRIES = 3
+
+
+def plan_goal(facts: Facts) -> Action | None:
+    """Passes once the graph has settled. Until then the goal's own task only plans, asks and waits."""
+    history = facts.history
+    if not (facts.recipe.plan and facts.first_round):
+        return None
+    reopened = history.draft and isinstance(history.stint.events[0], Retried)
+    if history.last(Settled) and not reopened:
+        return None
+    if approved := approved_plan(history):
+        return Delegate(approved.nodes)
+    revised = history.since(lambda event: isinstance(event, Retried) and event.guidance != "")
+    proposal = _proposal(revised, history.stint)
+    if not isinstance(proposal, Proposed):
+        return proposal
+    message = (
+        f"The plan has {counted(len(proposal.nodes), 'part')}, and may cost up to "
+        f"${min(facts.recipe.max_cost_usd, facts.limits.run_usd):.2f}. "
+        "Approve the run to start the work, or retry it with guidance to have the plan revised."
+    )
+    return Stopped(status=Status.AWAITING_HUMAN, reason=Reason.PLAN_APPROVAL, message=message)
+
+
+def plan_node(facts: Facts) -> Action:
+    """A planner only stages its tasks. The scheduler imports them, or sends them back."""
+    proposal = _proposal(facts.history.stint, facts.history.stint)
+    if not isinstance(proposal, Proposed):
+        return proposal
+    return Stopped(status=Status.SUCCEEDED, message=f"Proposed {counted(len(proposal.cards), 'task')}.")
+
+
+def approved_plan(history: History) -> Proposed | None:
+    approved = any(each.reason is Reason.PLAN_APPROVAL for each in history.all(Approved))
+    return history.need(Proposed) if approved else None
+
+
+def _proposal(since: History, stint: History) -> Proposed | Action:
+    answers = [event for event in since if isinstance(event, Proposed | Refused)]
+    if not answers:
+        return Start(Plan())
+    last = answers[-1]
+    if isinstance(last, Proposed) and not last.error:
+        return last
+    complaint = last.message if isinstance(last, Refused) else last.error or ""
+    if len(stint.all(Proposed)) < TRIES:
+        return Start(Plan(complaint=complaint))
+    message = f"{TRIES} plans in a row could not be used. The last: {complaint} Retry it with guidance."
+    return Stopped(status=Status.AWAITING_HUMAN, reason=Reason.NO_PROGRESS, message=message)

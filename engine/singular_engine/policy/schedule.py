@@ -1,0 +1,186 @@
+"""What a graph should start next, and why everything else stands still. One pure function, linear in the graph."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from singular_engine.model.graph import Card, Node, NodeState, TaskState, Why
+from singular_engine.policy.dependencies import cycles, heights
+
+HOLDS_FILES = (TaskState.RUNNING, TaskState.ACCEPTED)
+GIVEN_UP = (TaskState.CANCELLED, TaskState.SUPERSEDED)
+BLOCKING = ("unknown-dependency", "cycle", "dependency-given-up")
+"""The reasons that no amount of waiting removes."""
+
+
+@dataclass(frozen=True)
+class Task:
+    card: Card
+    state: TaskState
+    granted: tuple[str, ...] = ()  # files that the decider has added to its scope
+
+    @property
+    def lease(self) -> tuple[str, ...]:
+        return (*(self.card.owned or ("",)), *self.granted)
+
+
+@dataclass(frozen=True)
+class Part:
+    node: Node
+    state: NodeState
+    approved: bool = False
+
+
+@dataclass(frozen=True)
+class Graph:
+    tasks: Mapping[str, Task]
+    parts: Mapping[str, Part]
+    slots: int  # for workers and planners together
+    merging: bool = False
+    target_is_green: bool | None = None  # None until its present commit has been gated
+    no_turns: Why | None = None  # keeps workers and planners from starting
+    no_merges: Why | None = None
+
+
+@dataclass
+class Schedule:
+    work: list[str] = field(default_factory=list)
+    plan: list[str] = field(default_factory=list)
+    merge: list[str] | None = None  # empty: gate the target as it is
+    moves: dict[str, NodeState] = field(default_factory=dict)
+    why_task: dict[str, Why] = field(default_factory=dict)
+    why_node: dict[str, Why] = field(default_factory=dict)
+
+
+def schedule(graph: Graph) -> Schedule:
+    decided = Schedule()
+    busy = sum(task.state is TaskState.RUNNING for task in graph.tasks.values())
+    busy += sum(part.state is NodeState.PLANNING for part in graph.parts.values())
+    _train(graph, decided)
+    _nodes(graph, decided, graph.slots - busy)
+    _frontier(graph, decided, graph.slots - busy - len(decided.plan))
+    return decided
+
+
+def _train(graph: Graph, decided: Schedule) -> None:
+    accepted = [task.card for task in graph.tasks.values() if task.state is TaskState.ACCEPTED]
+    waiting = graph.no_merges or Why(reason="merging", message="Waiting for the merge train.")
+    decided.why_task |= dict.fromkeys((card.id for card in accepted), waiting)
+    if accepted and not (graph.merging or graph.no_merges):
+        decided.merge = [card.id for card in accepted if card.target_branch == accepted[0].target_branch]
+
+
+def _nodes(graph: Graph, decided: Schedule, slots: int) -> None:
+    own: dict[str | None, list[Task]] = defaultdict(list)
+    for task in graph.tasks.values():
+        own[task.card.node].append(task)
+    needs = {id: part.node.depends_on for id, part in graph.parts.items() if part.state is not NodeState.COMPLETE}
+    tangled, height = cycles(needs), heights(needs)
+    for id in sorted(needs, key=lambda id: (-height[id], id)):
+        part = graph.parts[id]
+        if part.state in (NodeState.PLANNING, NodeState.PARKED):
+            continue
+        why = _unmet(part.node.depends_on, graph.parts, needs, tangled.get(id))
+        if why is None and own[id]:
+            why = _completion(graph, part, own[id], decided)
+        elif why is None and (why := graph.no_turns or _no_slot(slots - len(decided.plan))) is None:
+            decided.plan.append(id)
+        if why:
+            decided.why_node[id] = why
+
+
+def _completion(graph: Graph, part: Part, tasks: list[Task], decided: Schedule) -> Why | None:
+    state, why = NodeState.RUNNING, None
+    if left := [task.card.id for task in tasks if task.state not in (TaskState.INTEGRATED, *GIVEN_UP)]:
+        why = Why(reason="tasks", message=f"Waiting for {_some(left)}.")
+    elif graph.target_is_green is None:
+        why = graph.no_merges or Why(reason="gating", message="Waiting for the gate on the target.")
+        if decided.merge is None and not (graph.merging or graph.no_merges):
+            decided.merge = []
+    elif not graph.target_is_green:
+        why = Why(reason="red-target", message="The gate fails on the target. Mend it there, or add a task that does.")
+    elif part.node.needs_person and not part.approved:
+        state, why = NodeState.AWAITING_APPROVAL, Why(reason="approval", message="Its work is done. Approve the node.")
+    else:
+        state = NodeState.COMPLETE
+    if state is not part.state:
+        decided.moves[part.node.id] = state
+    return why
+
+
+def _frontier(graph: Graph, decided: Schedule, slots: int) -> None:
+    """The task with the longest chain behind it goes first, since that chain is what the graph will end on."""
+    tasks = graph.tasks
+    needs = {id: task.card.depends_on for id, task in tasks.items() if task.state is not TaskState.INTEGRATED}
+    tangled, height = cycles(needs), heights(needs)
+    leases = _Leases(task for task in tasks.values() if task.state in HOLDS_FILES)
+    for id in sorted((id for id in needs if tasks[id].state is TaskState.READY), key=lambda id: (-height[id], id)):
+        why = (
+            _given_up(needs[id], tasks)
+            or _unmet(needs[id], tasks, needs, tangled.get(id))
+            or graph.no_turns
+            or leases.clash(tasks[id])
+            or _no_slot(slots - len(decided.work))
+        )
+        if why:
+            decided.why_task[id] = why
+        else:
+            decided.work.append(id)
+            leases.take(tasks[id])
+
+
+def _given_up(depends_on: Iterable[str], tasks: Mapping[str, Task]) -> Why | None:
+    if gone := [id for id in depends_on if id in tasks and tasks[id].state in GIVEN_UP]:
+        message = f"It depends on {gone[0]}, which is {tasks[gone[0]].state}. Change its dependencies."
+        return Why(reason="dependency-given-up", message=message)
+    return None
+
+
+def _unmet(
+    depends_on: Iterable[str], known: Mapping[str, object], unfinished: Mapping[str, object], cycle: str | None
+) -> Why | None:
+    if unknown := [id for id in depends_on if id not in known]:
+        return Why(reason="unknown-dependency", message=f"It depends on {_some(unknown)}, which does not exist.")
+    if cycle:
+        return Why(reason="cycle", message=f"It is in a cycle: {cycle}. Remove one of those dependencies.")
+    if waiting := [id for id in depends_on if id in unfinished]:
+        return Why(reason="dependencies", message=f"Waiting for {_some(waiting)}.")
+    return None
+
+
+_CAPACITY = Why.model_construct(reason="capacity", message="Waiting for a free slot.")
+
+
+def _no_slot(slots: int) -> Why | None:
+    return None if slots > 0 else _CAPACITY
+
+
+def _some(ids: list[str]) -> str:
+    return ", ".join(ids[:5]) + (f" and {len(ids) - 5} more" if len(ids) > 5 else "")
+
+
+class _Leases:
+    """Two paths overlap when they are equal, or one is a folder above the other."""
+
+    def __init__(self, holders: Iterable[Task]) -> None:
+        self._held: dict[str, str] = {}
+        self._above: dict[str, str] = {}
+        for task in holders:
+            self.take(task)
+
+    def take(self, task: Task) -> None:
+        for path in task.lease:
+            self._held[path] = task.card.id
+            self._above |= dict.fromkeys(_upwards(path), task.card.id)
+
+    def clash(self, task: Task) -> Why | None:
+        for path in task.lease:
+            if holder := self._above.get(path) or next(filter(None, map(self._held.get, _upwards(path))), None):
+                return Why(reason="lease", message=f"Waiting for {holder}, whose files overlap {path or 'its own'}.")
+        return None
+
+
+def _upwards(path: str) -> Iterator[str]:
+    yield path
+    while path:
+        yield (path := path.rpartition("/")[0])

@@ -1,0 +1,87 @@
+"""The merge train: merge every accepted task, gate the result once, and halve the batch only when it is red."""
+
+from dataclasses import dataclass, field
+
+from singular_engine.model.events import Gated, Merged, Pushed, Stopped
+from singular_engine.model.gate import Reading
+from singular_engine.model.orders import Merge, Publish, Purpose, RunGate
+from singular_engine.model.run import Reason, RunSpec, Status
+from singular_engine.model.setback import Setback, SetbackKind
+from singular_engine.policy.facts import Action, Facts, Start
+from singular_engine.policy.history import History
+from singular_engine.policy.triage import passes_needed
+
+
+@dataclass
+class Progress:
+    """Where a train's ledger has brought it."""
+
+    tip: str
+    waiting: list[str]
+    landed: list[str] = field(default_factory=list)
+    rejected: dict[str, Setback] = field(default_factory=dict)
+    suspects: list[str] = field(default_factory=list)  # together they are red on the tip
+    trying: Merged | None = None
+    green: bool = False  # `trying` may land
+    tip_is_green: bool | None = None
+    refused: Pushed | None = None
+
+
+def run_train(facts: Facts) -> Action:
+    now = progress(facts.spec, facts.history)
+    if now.refused and not now.refused.moved:
+        return Stopped(status=Status.AWAITING_HUMAN, reason=Reason.NOT_DELIVERABLE, message=now.refused.error or "")
+    if now.refused:
+        return Stopped(status=Status.SKIPPED, reason=Reason.SUPERSEDED, message="The target moved under the train.")
+    if now.trying:
+        return Start(Publish() if now.green else RunGate(purpose=Purpose.MERGE))
+    if now.waiting or facts.history.last(Merged) is None:  # a train with no task gates the target as it is
+        batch = now.suspects[: max(1, len(now.suspects) // 2)] or now.waiting
+        return Start(Merge(tasks=tuple(batch), onto=now.tip, landed=tuple(now.landed)))
+    return Stopped(status=Status.SUCCEEDED, message=f"{len(now.landed)} landed, {len(now.rejected)} sent back.")
+
+
+def progress(spec: RunSpec, history: History) -> Progress:
+    now = Progress(spec.head, [car.task for car in spec.cars])
+    readings: dict[tuple[str, str], list[Reading]] = {}  # by tree and gate, so that neither is gated twice
+    for event in history:
+        if isinstance(event, Merged):
+            for task, paths in event.conflicts.items():
+                message = "The change conflicts with work that has reached the target since it started."
+                _reject(now, task, Setback(kind=SetbackKind.CONFLICT, message=message, items=paths))
+            now.trying = event if event.tasks or not spec.cars else None
+        elif isinstance(event, Gated) and event.conclusive and now.trying:
+            readings.setdefault((now.trying.tree, now.trying.gate.sha256), []).append(event.reading)
+        elif isinstance(event, Pushed) and event.error:
+            now.refused = event
+        elif isinstance(event, Pushed) and now.trying:
+            _land(now, now.trying)
+        if now.trying:
+            _judge(now, now.trying, readings.get((now.trying.tree, now.trying.gate.sha256), []), passes_needed(history))
+    return now
+
+
+def _judge(now: Progress, merged: Merged, readings: list[Reading], passes: int) -> None:
+    red = next((reading for reading in readings if not reading.outcome.green), None)
+    now.green = red is None and (merged.proved or len(readings) >= passes)
+    if not merged.tasks and (red or now.green):
+        now.trying, now.tip_is_green = None, now.green
+    elif red:
+        now.trying, now.suspects = None, list(merged.tasks)
+        if len(merged.tasks) == 1:
+            message = "The change passed alone, but the gate fails once it is merged with the target."
+            setback = Setback(kind=SetbackKind.RED_MERGE, message=message, failures=red.failures, detail=red.excerpt)
+            _reject(now, merged.tasks[0], setback)
+
+
+def _land(now: Progress, merged: Merged) -> None:
+    now.landed += merged.tasks
+    now.waiting = [task for task in now.waiting if task not in merged.tasks]
+    now.suspects = [task for task in now.suspects if task not in merged.tasks]
+    now.tip, now.tip_is_green, now.trying, now.green = merged.commit, True, None, False
+
+
+def _reject(now: Progress, task: str, setback: Setback) -> None:
+    now.rejected[task] = setback
+    now.waiting.remove(task)
+    now.suspects = []

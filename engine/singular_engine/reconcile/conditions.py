@@ -1,0 +1,49 @@
+"""The limits that hold for a task or a graph at this moment."""
+
+import math
+import shutil
+
+from sqlmodel import Session, func, select
+
+from singular_engine.model.graph import Why
+from singular_engine.policy.facts import Limits
+from singular_engine.policy.schedule import HOLDS_FILES
+from singular_engine.settings import Settings
+from singular_engine.store import graphs, ledger
+from singular_engine.store.tables import AttemptRow, GraphRow, PauseRow, RunRow, TaskRow
+
+
+def limits(session: Session, settings: Settings, now: float, run: RunRow, graph: GraphRow | None) -> Limits:
+    spent = ledger.spent_on(session, now)
+    left = min(settings.max_daily_usd - sum(spent.values()), settings.max_repo_daily_usd - spent.get(run.repo_key, 0))
+    ceiling = math.inf if run.ceiling_usd is None else run.ceiling_usd
+    if run.id != graphs.STANDING_RUN and graph:
+        ceiling = min(ceiling, settings.max_run_usd)
+    return Limits(
+        run_usd=settings.max_run_usd,
+        left_today_usd=left,
+        slot_free=slot_free(session, settings),
+        backoff_seconds=settings.backoff_seconds,
+        shared_usd=ceiling - run.cost_usd,
+        stopped=graph is not None and graph.stopped,
+        paused=dict(session.exec(select(PauseRow.provider, PauseRow.until).where(PauseRow.until > now)).all()),
+    )
+
+
+def slot_free(session: Session, settings: Settings) -> bool:
+    return session.exec(select(func.count()).select_from(AttemptRow)).one() < settings.max_concurrent
+
+
+def leased(session: Session, task: TaskRow) -> tuple[str, ...]:
+    """The paths that a task's fellows hold."""
+    others = (card for card in graphs.cards(session, task.run_id, *HOLDS_FILES) if card.id != task.id)
+    return tuple(path for card in others for path in (*card.card.get("owned", ("",)), *card.granted))
+
+
+def disk_hold(settings: Settings) -> Why | None:
+    existing = next(folder for folder in (settings.home, *settings.home.parents) if folder.exists())
+    free = shutil.disk_usage(existing).free >> 20
+    if free >= settings.min_free_mb:
+        return None
+    message = f"The host has {free} MB of disk left, and tasks start with {settings.min_free_mb} MB or more. Free some."
+    return Why(reason="disk", message=message)

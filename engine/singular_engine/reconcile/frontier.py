@@ -1,0 +1,104 @@
+"""Carries a schedule out: completes nodes, and gives trains, planners and workers their tasks."""
+
+from collections.abc import Sequence
+
+from sqlmodel import Session
+
+from singular_engine.model.events import Completed, Event, Made, Prepared, Redone, Retried, Started
+from singular_engine.model.graph import Car, Card, Node, NodeState, TaskState, Why
+from singular_engine.model.run import RunSpec
+from singular_engine.model.setback import Setback
+from singular_engine.policy import duties
+from singular_engine.policy.schedule import Graph, Schedule, schedule
+from singular_engine.steps import documents
+from singular_engine.store import graphs, ledger
+from singular_engine.store.tables import CardRow, GraphRow, NodeRow, RunRow, TaskRow
+
+SCHEDULER = "the scheduler"
+_TASKS_SHOWN_TO_A_PLANNER = 200
+
+
+def actuate(session: Session, run: RunRow, graph: GraphRow, slots: int, hold: Why | None) -> Schedule:
+    """The transaction is the origin lock: whoever holds it is, for that moment, the only scheduler."""
+    spec = RunSpec.model_validate(run.spec)
+    target = spec.policy.config.target_branch
+    while True:
+        facts = graphs.facts(session, run, graph, slots, hold)
+        decided = schedule(facts)
+        for id, state in decided.moves.items():
+            session.get_one(NodeRow, (run.id, id)).state = state
+            if state is NodeState.COMPLETE:
+                tasks = tuple(task.card.id for task in facts.tasks.values() if task.card.node == id)
+                completed = Completed(node=id, tasks=tasks, commit=graph.tips[target])
+                ledger.append(session, run, completed, documents.of_node(completed))
+        if NodeState.COMPLETE not in decided.moves.values():  # otherwise its dependants are free now
+            break
+    if decided.merge is not None:
+        _start_train(session, run, graph, spec, [facts.tasks[id].card for id in decided.merge])
+    for id in decided.plan:
+        _start_planner(session, run, graph, spec, facts, facts.parts[id].node)
+    for id in decided.work:
+        _start_worker(session, run, graph, spec, session.get_one(CardRow, (run.id, id)))
+    graph.due = False
+    return decided
+
+
+def _start_train(session: Session, run: RunRow, graph: GraphRow, spec: RunSpec, cards: Sequence[Card]) -> None:
+    cars = []
+    for card in cards:
+        history = ledger.history(session, run.id, card.id)
+        made, gate = history.need(Made), history.need(Prepared).gate
+        cars.append(
+            Car(
+                task=card.id,
+                title=card.title,
+                commit=made.commit,
+                tree=made.tree,
+                gate=gate,
+                own_command=card.gate_command,
+            )
+        )
+    target = (cards and cards[0].target_branch) or spec.policy.config.target_branch
+    graph.train = _helper_id(graph, "MERGE")
+    _begin(session, run, graph.train, duties.train(spec, run.id, cars, target, graph.tips[target]))
+
+
+def _start_planner(session: Session, run: RunRow, graph: GraphRow, spec: RunSpec, facts: Graph, node: Node) -> None:
+    row, head = session.get_one(NodeRow, (run.id, node.id)), graph.tips[spec.policy.config.target_branch]
+    known = [task.card for task in facts.tasks.values()][-_TASKS_SHOWN_TO_A_PLANNER:]
+    guidance, row.planner, row.state = row.message, _helper_id(graph, "PLAN"), NodeState.PLANNING
+    task = _begin(session, run, row.planner, duties.planner(spec, node, known, head))
+    if guidance:  # given when the node was unparked
+        ledger.tell(session, run, task, Retried(by=SCHEDULER, guidance=guidance))
+    row.message = ""
+
+
+def _start_worker(session: Session, run: RunRow, graph: GraphRow, spec: RunSpec, row: CardRow) -> None:
+    card = Card.model_validate(row.card | {"text": row.text})
+    tip = graph.tips[card.target_branch or spec.policy.config.target_branch]
+    if (task := session.get(TaskRow, (run.id, row.id))) is None:
+        _begin(session, run, row.id, duties.worker(spec, run.id, card, tip))
+    else:
+        # Kept work stays on the commit that it started from. The task's file may have been mended meanwhile.
+        before = RunSpec.model_validate(task.spec)
+        keeps_work = row.redo is None and ledger.history(session, run.id, row.id).candidate is not None
+        task.spec = duties.worker(spec, run.id, card, before.head if keeps_work else tip).model_dump(mode="json")
+        entries: list[Event] = [Redone(head=tip, setback=Setback.model_validate(row.redo))] if row.redo else []
+        if row.resume or not entries:
+            entries.append(ledger.parse(row.resume) if row.resume else Retried(by=SCHEDULER))
+        for entry in entries:
+            ledger.tell(session, run, task, entry)
+    graphs.move(row, TaskState.RUNNING)
+    row.redo = row.resume = None
+
+
+def _begin(session: Session, run: RunRow, task_id: str, spec: RunSpec) -> TaskRow:
+    task = TaskRow(run_id=run.id, id=task_id, spec=spec.model_dump(mode="json"))
+    session.add(task)
+    ledger.tell(session, run, task, Started(by=SCHEDULER, flaky_gate=run.flaked_at is not None))
+    return task
+
+
+def _helper_id(graph: GraphRow, kind: str) -> str:
+    graph.helpers += 1
+    return f"{kind}-{graph.helpers:04}"

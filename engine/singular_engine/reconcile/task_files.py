@@ -1,0 +1,135 @@
+"""Imports a repository's task files and graph. Reading comes first, so that the transaction does no I/O."""
+
+import os
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from sqlmodel import Session, col, select
+
+from singular_engine.errors import ConfigurationError
+from singular_engine.model.events import Aborted
+from singular_engine.model.graph import MOST_TASKS, NOT_READY, Card, Node, NodeState, TaskState
+from singular_engine.recipes.listing import Listing
+from singular_engine.recipes.task_file import TASKS_FOLDER, parse_card, task_id_of
+from singular_engine.recipes.task_graph import load_nodes
+from singular_engine.recipes.working_tree import WorkingTree
+from singular_engine.store import graphs, ledger
+from singular_engine.store.tables import CardRow, GraphRow, RunRow, TaskRow
+
+_MALFORMED, _REMOVED = "malformed", "removed"
+_STATES = {
+    "integrated": TaskState.INTEGRATED,
+    "cancelled": TaskState.CANCELLED,
+    "superseded": TaskState.SUPERSEDED,
+    _REMOVED: TaskState.CANCELLED,
+}
+
+
+@dataclass
+class Found:
+    stamps: dict[str, str] = field(default_factory=dict)  # of every task file
+    changed: dict[str, Card] = field(default_factory=dict)
+    nodes: tuple[Node, ...] | None = None  # None when the graph's file cannot be read
+    problems: list[str] = field(default_factory=list)
+
+
+def stamps(session: Session, run_id: str) -> dict[str, str | None]:
+    return dict(session.exec(select(CardRow.id, CardRow.stamp).where(CardRow.run_id == run_id)).all())
+
+
+def read(root: Path, known: Mapping[str, str | None]) -> Found:
+    """Parses only the files that differ from the stamps in `known`."""
+    files, found = WorkingTree(root), Found()
+    Listing(files).require_spelling(TASKS_FOLDER)
+    names: dict[str, list[str]] = {}
+    for name in files.names(TASKS_FOLDER):
+        if id := task_id_of(name):
+            names.setdefault(id, []).append(name)
+    if len(names) > MOST_TASKS:
+        raise ConfigurationError(f"{TASKS_FOLDER} holds {len(names):,} tasks, and the limit is {MOST_TASKS:,}.")
+    folder = root / TASKS_FOLDER
+    for id, (name, *twins) in names.items():
+        path = f"{TASKS_FOLDER}/{name}"
+        if id in known and known[id] is None:
+            found.problems.append(f"{path}: a planner has already used the id {id}. Give the file another number.")
+            continue
+        found.stamps[id] = f"{_stamp(f'{folder}/{name}')} {len(twins)}"
+        if found.stamps[id] != known.get(id):
+            found.changed[id] = _card(files, path, id, twins)
+    try:
+        found.nodes, warnings = load_nodes(files)
+        found.problems += warnings
+    except ConfigurationError as error:
+        found.problems.append(str(error))
+    return found
+
+
+def apply(session: Session, run: RunRow, graph: GraphRow, found: Found, landed: Collection[str]) -> None:
+    """`landed` are the tasks that the target's history names, so that a fresh clone knows what is done."""
+    known = stamps(session, run.id)
+    gone = (id for id, stamp in known.items() if stamp and id not in found.stamps)
+    changed = found.changed | {id: Card(id=id, title="(its file is gone)", status=_REMOVED) for id in gone}
+    changed |= {id: Card(id=id, title="(landed)", status=_REMOVED) for id in landed if id not in known and id not in changed}
+    for id, card in changed.items():
+        row = session.get_one(CardRow, (run.id, id)) if id in known else graphs.add_card(session, run.id, card)
+        graphs.set_card(row, card)
+        row.stamp = found.stamps.get(id, "")
+        row.landed |= id in landed
+        if row.state != TaskState.RUNNING:
+            obey_file(row)
+        elif card.status not in ("ready", _MALFORMED):
+            stop = Aborted(by="its task file", message=f"Its file now says {card.status}.")
+            ledger.tell(session, run, session.get_one(TaskRow, (run.id, id)), stop)
+    waiting = select(CardRow).where(CardRow.run_id == run.id, col(CardRow.state).in_((TaskState.READY, TaskState.PARKED)))
+    for row in session.exec(waiting) if landed else ():
+        if row.id in landed:
+            row.landed = True
+            obey_file(row)
+    if found.nodes is not None:
+        _apply_nodes(session, run.id, found.nodes)
+    graph.problems = found.problems
+
+
+def obey_file(row: CardRow) -> None:
+    """Only `Status: ready` lets a task go on. What has landed stays landed, whatever its file says."""
+    status = row.card.get("status", "ready")
+    if row.landed:
+        graphs.move(row, TaskState.INTEGRATED)
+    elif status == _MALFORMED:
+        graphs.move(row, TaskState.BLOCKED, row.text, _MALFORMED)
+    elif status in _STATES:
+        graphs.move(row, _STATES[status])
+    elif status != "ready":
+        graphs.move(row, TaskState.BLOCKED, f"Its file says {status}. Only `Status: ready` is dispatched.", NOT_READY)
+    elif row.state not in (TaskState.ACCEPTED, TaskState.PARKED):
+        graphs.move(row, TaskState.READY)
+
+
+def _stamp(path: str) -> str:
+    try:
+        status = os.stat(path)  # noqa: PTH116 - pathlib doubles the time that ten thousand files take
+    except OSError:
+        return "unreadable"
+    return f"{status.st_ctime_ns} {status.st_size}"
+
+
+def _card(files: WorkingTree, path: str, id: str, twins: list[str]) -> Card:
+    """A file that cannot be used becomes a blocked task, whose text says why."""
+    try:
+        if twins:
+            raise ConfigurationError(f"{path}: {twins[0]} has the same id. Keep one.")
+        return parse_card(path, id, files.read(path) or b"")
+    except ConfigurationError as error:
+        return Card(id=id, title="(malformed)", status=_MALFORMED, text=str(error))
+
+
+def _apply_nodes(session: Session, run_id: str, nodes: tuple[Node, ...]) -> None:
+    wanted = {node.id: node for node in nodes}
+    for row in graphs.nodes(session, run_id):
+        if node := wanted.pop(row.id, None):
+            row.node = node.model_dump(mode="json")
+        elif row.state != NodeState.PLANNING:
+            session.delete(row)
+    for node in wanted.values():
+        graphs.add_node(session, run_id, node)

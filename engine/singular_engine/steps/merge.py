@@ -1,0 +1,61 @@
+"""Merges accepted tasks onto the target, one merge commit each. It needs no checkout, and moves no branch."""
+
+from singular_engine.errors import ConfigurationError
+from singular_engine.git.user_repository import TASK_TRAILER
+from singular_engine.model.events import Blocked, Merged
+from singular_engine.model.gate import Gate, GateCommand
+from singular_engine.model.graph import Car
+from singular_engine.model.orders import Merge
+from singular_engine.model.run import Reason
+from singular_engine.shim.job import Exit, Job
+from singular_engine.steps import prepare
+from singular_engine.steps.site import Attempt, Outcome, Site
+from singular_engine.text import inert_line
+
+
+def plan(attempt: Attempt, order: Merge) -> Job | Outcome:
+    site = attempt.site
+    site.workspace.mirror.create()
+    if site.workspace.mirror.has(site.spec.head):
+        return _merge(attempt, order)
+    return prepare.fetching(site, site.spec.head, site.spec.untouched)
+
+
+def conclude(attempt: Attempt, order: Merge, ending: Exit | None) -> Outcome:
+    fault = attempt.site.mishap("merge", ending)
+    return Outcome(fault) if fault else _merge(attempt, order)
+
+
+def _merge(attempt: Attempt, order: Merge) -> Outcome:
+    site, objects = attempt.site, attempt.site.workspace.objects
+    objects.create(borrowing=site.workspace.mirror)
+    cars, tip = {car.task: car for car in site.spec.cars}, order.onto
+    merged, conflicts = [], {}
+    for car in map(cars.__getitem__, order.tasks):
+        tree, clashes = objects.merge(tip, car.commit)
+        if clashes:
+            conflicts[car.task] = tuple(map(site.clean, clashes))
+            continue
+        message = f"{inert_line(f'Merge {car.task}: {site.clean(car.title)}', 72)}\n\n{TASK_TRAILER}: {car.task}\n"
+        tip = objects.commit(tree, tip, message, site.spec.author, attempt.created_at, merging=car.commit)
+        merged.append(car)
+    try:
+        gate = _gate(site, [*map(cars.__getitem__, order.landed), *merged], tip)
+    except ConfigurationError as error:
+        return Outcome(Blocked(reason=Reason.INVALID_CONFIGURATION, message=str(error)))
+    tree = objects.tree_of(tip)
+    proved = any((car.tree, car.gate.commands, car.gate.prewarm) == (tree, gate.commands, gate.prewarm) for car in merged)
+    tasks = tuple(car.task for car in merged)
+    return Outcome(Merged(tasks=tasks, conflicts=conflicts, commit=tip, tree=tree, gate=gate, proved=proved))
+
+
+def _gate(site: Site, cars: list[Car], commit: str) -> Gate:
+    """The project's gate, and the commands that the merged tasks name for themselves."""
+    own = [GateCommand(run=command) for command in dict.fromkeys(car.own_command for car in cars) if command]
+    try:
+        gate = prepare.own_gate(site, commit)
+    except ConfigurationError:  # the project has none, or none yet
+        if not (own := own or [command for car in site.spec.cars[:1] for command in car.gate.commands]):
+            raise
+        return site.spec.cars[0].gate.model_copy(update={"commands": tuple(own)})
+    return gate.model_copy(update={"commands": (*gate.commands, *(each for each in own if each not in gate.commands))})

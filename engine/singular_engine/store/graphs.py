@@ -1,0 +1,150 @@
+"""A run's graph: its rows, the facts that the scheduler decides from, and the board that people read."""
+
+from sqlalchemy.orm import defer
+from sqlmodel import Session, col, or_, select
+
+from singular_engine.model.events import Approved, Retried
+from singular_engine.model.graph import Board, Card, Node, NodeLine, NodeState, TaskLine, TaskState, Why
+from singular_engine.model.run import RunSpec, Status
+from singular_engine.policy.schedule import BLOCKING, Graph, Part, Schedule, Task, schedule
+from singular_engine.store.tables import CardRow, GraphRow, NodeRow, RunRow, TaskRow
+
+STANDING_RUN = "tasks"
+"""The id of the one run that a repository's own task files form."""
+
+BREAKER = 3
+"""After this many tasks in a row have been parked, no more start until a person says so."""
+
+_ACTIVE = [status.value for status in Status if status.active]
+
+
+def cards(session: Session, run_id: str, *states: TaskState) -> list[CardRow]:
+    rows = select(CardRow).where(CardRow.run_id == run_id).order_by(col(CardRow.id)).options(defer(CardRow.text))  # type: ignore[arg-type]
+    return list(session.exec(rows.where(col(CardRow.state).in_(states)) if states else rows))
+
+
+def nodes(session: Session, run_id: str, *states: NodeState) -> list[NodeRow]:
+    rows = select(NodeRow).where(NodeRow.run_id == run_id).order_by(col(NodeRow.id))
+    return list(session.exec(rows.where(col(NodeRow.state).in_(states)) if states else rows))
+
+
+def targets(session: Session, run_id: str) -> set[str]:
+    """The branches that unfinished tasks name for themselves."""
+    live = col(CardRow.state).in_((TaskState.READY, TaskState.RUNNING, TaskState.ACCEPTED, TaskState.PARKED))
+    named = select(col(CardRow.card)["targetBranch"].as_string()).where(CardRow.run_id == run_id, live).distinct()
+    return set(filter(None, session.exec(named)))
+
+
+def add_card(session: Session, run_id: str, card: Card) -> CardRow:
+    row = CardRow(run_id=run_id, id=card.id, card={}, state=TaskState.READY)
+    set_card(row, card)
+    session.add(row)
+    return row
+
+
+def set_card(row: CardRow, card: Card) -> None:
+    row.card, row.text = card.model_dump(mode="json", exclude={"text"}, exclude_defaults=True), card.text
+
+
+def add_node(session: Session, run_id: str, node: Node) -> None:
+    session.add(NodeRow(run_id=run_id, id=node.id, node=node.model_dump(mode="json"), state=NodeState.WAITING))
+
+
+def move(card: CardRow, state: TaskState, message: str = "", reason: str | None = None) -> None:
+    card.state, card.message, card.reason = state, message, reason
+
+
+def ready_again(card: CardRow, entry: Retried | Approved) -> None:
+    """The entry reaches the task's ledger only once the task has its lease again."""
+    move(card, TaskState.READY)
+    card.resume, card.redos = entry.model_dump(mode="json"), 0
+
+
+def active_tasks(session: Session, run_id: str) -> list[TaskRow]:
+    """The workers, planners and trains that have not stopped."""
+    rows = select(TaskRow).where(TaskRow.run_id == run_id, col(TaskRow.status).in_(_ACTIVE))
+    return [task for task in session.exec(rows) if task.spec]
+
+
+def moving(session: Session, run_id: str) -> bool:
+    """Whether any of them goes on by itself, as opposed to waiting for a person."""
+    pending = or_(*(col(each).is_not(None) for each in (TaskRow.attempt_id, TaskRow.wake_at, TaskRow.queued_at)))
+    return any(session.exec(select(TaskRow.spec).where(TaskRow.run_id == run_id, pending)))
+
+
+def spent_out(run: RunRow) -> bool:
+    return run.ceiling_usd is not None and run.cost_usd >= run.ceiling_usd
+
+
+def facts(session: Session, run: RunRow, graph: GraphRow, slots: int, hold: Why | None = None) -> Graph:
+    """`hold` is a reason of the host's for starting nothing."""
+    config = RunSpec.model_validate(run.spec).policy.config
+    if graph.stopped:
+        hold = Why(reason="stopped", message="The engine is stopped. `singular resume` goes on.")
+    no_turns = hold
+    if not hold and graph.failures >= BREAKER:
+        remedy = "`singular resume` goes on" if run.id == STANDING_RUN else "Retry the run to go on"
+        no_turns = Why(reason="breaker", message=f"{BREAKER} tasks in a row were parked, so no more start. {remedy}.")
+    elif not hold and spent_out(run):
+        no_turns = Why(reason="cost-budget", message="The budget that the tasks share is spent.")
+    columns = select(CardRow.id, CardRow.card, CardRow.state, CardRow.granted).where(CardRow.run_id == run.id)
+    return Graph(
+        tasks={
+            id: Task(Card.model_validate(card), TaskState(state), tuple(granted))
+            for id, card, state, granted in session.exec(columns.order_by(col(CardRow.id)))
+        },
+        parts={
+            row.id: Part(Node.model_validate(row.node), NodeState(row.state), row.approved)
+            for row in nodes(session, run.id)
+        },
+        slots=min(slots, config.max_concurrent or slots),
+        merging=graph.train is not None,
+        target_is_green=graph.gated.get(graph.tips.get(config.target_branch, "")),
+        no_turns=no_turns,
+        no_merges=hold or (Why(reason="target-blocked", message=graph.merge_error) if graph.merge_error else None),
+    )
+
+
+def board(session: Session, run: RunRow, slots: int = 0, hold: Why | None = None) -> Board | None:
+    """None until a plan has been approved."""
+    if run.spec is None or (graph := session.get(GraphRow, run.id)) is None:
+        return None
+    known = facts(session, run, graph, slots, hold)
+    decided = schedule(known)
+    said = select(CardRow.id, CardRow.reason, CardRow.message).where(CardRow.run_id == run.id, CardRow.message != "")
+    notes = {id: (reason, message) for id, reason, message in session.exec(said)}
+    doing = {task.id: (task.reason, task.message) for task in active_tasks(session, run.id)}
+    return Board(
+        stopped=graph.stopped,
+        tasks=tuple(_task_line(task, decided, doing.get(id) or notes.get(id)) for id, task in known.tasks.items()),
+        nodes=tuple(_node_line(row, known, decided, doing) for row in nodes(session, run.id)),
+        problems=tuple(graph.problems),
+    )
+
+
+def _task_line(task: Task, decided: Schedule, note: tuple[str | None, str] | None) -> TaskLine:
+    card, why = task.card, decided.why_task.get(task.card.id)
+    reason, message = (why.reason, why.message) if why else note or (None, "")
+    return TaskLine(
+        id=card.id,
+        title=card.title,
+        status=TaskState.BLOCKED if reason in BLOCKING else task.state,
+        reason=reason,
+        message="It starts with the next cycle." if card.id in decided.work else message,
+        depends_on=card.depends_on,
+        owned_files=(*card.owned, *task.granted),
+        node=card.node,
+    )
+
+
+def _node_line(row: NodeRow, known: Graph, decided: Schedule, doing: dict[str, tuple[str | None, str]]) -> NodeLine:
+    part, why = known.parts[row.id], decided.why_node.get(row.id)
+    reason, message = (why.reason, why.message) if why else doing.get(row.planner or "") or (None, row.message)
+    return NodeLine(
+        id=row.id,
+        description=part.node.description,
+        status=part.state,
+        reason=reason,
+        message="It is planned in the next cycle." if row.id in decided.plan else message,
+        depends_on=part.node.depends_on,
+    )
