@@ -91,7 +91,7 @@ def _conclude_cli(turn: Turn, settings: Settings, stdout: Path, stderr: Path, en
     said = excerpt(failure.message or read_tail(stderr)) or f"it exited with status {exit_code} and gave no result"
     problem = {
         Fault.LIMIT: f"{turn.agent} is over its provider's limit: {said}. Wait, or raise the limit.",
-        Fault.LOGIN: f"{turn.agent} was refused by its provider: {said}. {adapter.how_to_log_in} Then retry.",
+        Fault.LOGIN: f"{turn.agent} was refused by its provider: {said}. {adapter.how_to_log_in}",
         Fault.SESSION: f"{turn.agent} cannot resume its conversation: {said}. A new one will be started.",
     }.get(fault, f"{turn.agent} failed: {said}. Check the CLI and its provider, then retry.")
     conversation = None if fault is Fault.SESSION else result.conversation
