@@ -27,6 +27,7 @@ class Settings(BaseSettings):
     sandbox_env: CommaList = ()
     sandbox_hosts: CommaList = ()
     max_concurrent: int = Field(4, ge=1)
+    detached_dispatch: bool = True
     min_free_mb: int = Field(1024, ge=0)  # of disk, below which a graph starts nothing
     max_run_usd: Dollars = 25
     max_repo_daily_usd: Dollars = 50

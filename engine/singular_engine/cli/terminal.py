@@ -24,6 +24,6 @@ def say_json(value: object) -> None:
 def say_table(rows: list[tuple[str, ...]]) -> None:
     """The first row is the heading, and the last column may be of any length."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for number, row in enumerate(rows):
-        cells = (cell.ljust(width) for cell, width in zip(row, widths, strict=True))
-        say("  ".join(cells).rstrip(), "" if number else "bold")
+    heading, *lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    say(heading, "bold")
+    say("\n".join(lines))

@@ -6,6 +6,8 @@ from typing import Any
 from sqlmodel import Session, col, select
 
 from singular_engine.model import events
+from singular_engine.model.run import GOAL_TASK
+from singular_engine.store import ledger
 from singular_engine.store.runs import Run
 from singular_engine.store.tables import LedgerRow
 
@@ -22,8 +24,8 @@ def summary(run: Run) -> dict[str, Any]:
         "status": run.status,
         "reason": run.reason,
         "message": run.message,
-        "turnCount": run.history.turns,
-        "costUsd": run.history.cost_usd,
+        "turnCount": run.turns,
+        "costUsd": run.cost_usd,
         "branch": run.spec.destination.branch if run.spec else None,
         "headSha": made.commit if made else None,
         "treeSha": made.tree if made else None,
@@ -35,9 +37,13 @@ def summary(run: Run) -> dict[str, Any]:
 
 
 def detail(session: Session, run: Run) -> dict[str, Any]:
-    rows = session.exec(select(LedgerRow).where(LedgerRow.run_id == run.id).order_by(col(LedgerRow.seq)))
-    # The ledger may have grown since the run was loaded.
-    return summary(run) | {"turns": [_turn(event, row) for event, row in zip(run.history, rows, strict=False)]}
+    """The run's own task brings the entries of all its tasks, and one of those only its own."""
+    rows = select(LedgerRow).where(LedgerRow.run_id == run.id).order_by(col(LedgerRow.seq))
+    if run.root != GOAL_TASK:
+        rows = rows.where(LedgerRow.task_id == run.root)
+    graph = run.board.model_dump(mode="json", include={"tasks", "nodes"}) if run.board else {}
+    plan = {"plan": [node.model_dump(mode="json") for node in run.plan]} if run.plan else {}
+    return summary(run) | plan | graph | {"turns": [_turn(ledger.parse(row.event), row) for row in session.exec(rows)]}
 
 
 def _turn(event: events.Event, row: LedgerRow) -> dict[str, Any]:
@@ -69,8 +75,10 @@ def _outcome(event: events.Event) -> str:
             return event.ruling.remedy if event.ruling else "no-answer"
         case events.Decided():
             return event.remedy
-        case events.Pushed() | events.Delivered():
+        case events.Pushed() | events.Delivered() | events.Proposed():
             return "failed" if event.error else "ok"
+        case events.Merged():
+            return "conflict" if event.conflicts else "ok"
         case events.Interrupted():
             return event.fault
         case events.Blocked():

@@ -1,0 +1,45 @@
+"""Sees that a local repository has a host. It is detached, so it outlives the command that started it."""
+
+import subprocess
+import sys
+
+from singular_engine.cli.place import Place
+from singular_engine.errors import SingularError
+from singular_engine.reconcile.recover import has_work
+
+_STARTS = 3
+
+
+class Hosting:
+    def __init__(self, place: Place) -> None:
+        self._place = place
+        self._host: subprocess.Popen[bytes] | None = None
+        self._failures = 0
+
+    @property
+    def absent(self) -> bool:
+        return (self._host is None or self._host.poll() is not None) and not self._place.state.hosted()
+
+    def ensure(self) -> None:
+        """Call it again and again while waiting: a host that has died is replaced."""
+        place = self._place
+        if place.repository is None or not self.absent:
+            return
+        with place.database.read() as session:
+            if not has_work(session):
+                return
+        log = place.state.folder / "host.log"
+        self._failures += self._host is not None and self._host.returncode != 0
+        if self._failures == _STARTS:
+            raise SingularError(f"The host keeps stopping, and {log} says why. Nothing is lost.")
+        with log.open("ab") as output:
+            # From our own folder, with -P, so that no module of the user's stands in for one of ours.
+            self._host = subprocess.Popen(
+                (sys.executable, "-P", "-m", "singular_engine.host.local", place.repository.root),
+                cwd="/",
+                env={**place.settings.environ, "SINGULAR_HOME": str(place.settings.home)},
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+            )
