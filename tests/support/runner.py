@@ -42,11 +42,15 @@ def verdict(word="approve", *, shell="", cost=0.05, **fields):
     return turn(shell, say=json.dumps(answer), cost=cost)
 
 
-def script(maker=(), checker=(), decider=()):
+def script(maker=(), checker=(), decider=(), architect=(), planners={}, tasks={}):  # noqa: B006
+    """`planners` and `tasks` give the turns for a node's planner and a task's maker, by id."""
     roles = {
-        "implementer": maker or [turn()],
-        "auditor": checker or [verdict()],
-        "decider": decider or [turn(say='{"action": "park", "rationale": "It is going nowhere."}')],
+        **{f"planner/{node}": turns for node, turns in planners.items()},
+        **{f"implementer/{task}": turns for task, turns in tasks.items()},
+        "architect/*": architect,
+        "implementer/*": maker or [turn()],
+        "auditor/*": checker or [verdict()],
+        "decider/*": decider or [turn(say='{"action": "park", "rationale": "It is going nowhere."}')],
     }
     cases = [
         f"{role}:{'*' if number == len(turns) else number})\n{_play(each)}\n;;"
@@ -56,9 +60,9 @@ def script(maker=(), checker=(), decider=()):
     return _SCRIPT.replace("@CASES@", "\n".join(cases))
 
 
-def prompts(home, run_id, role="implementer"):
+def prompts(home, run_id, role="implementer", task="*"):
     """The prompts that a role was given, oldest first. `home` is $SINGULAR_HOME."""
-    found = Path(home).glob(f"work/*/runs/{run_id}/*/homes/{role}/prompt-*")
+    found = Path(home).glob(f"work/*/runs/{run_id}/{task}/homes/{role}/prompt-*")
     return [path.read_text() for path in sorted(found, key=lambda path: int(path.name.partition("-")[2]))]
 
 
@@ -80,7 +84,7 @@ while [ $# -gt 0 ]; do
 done
 TURN=$(( $(ls "$HOME" | grep -c '^prompt-') + 1 ))
 cp "$PROMPT" "$HOME/prompt-$TURN"
-case $SINGULAR_RUNNER_ROLE:$TURN in
+case $SINGULAR_RUNNER_ROLE/${SINGULAR_NODE_ID:-$SINGULAR_TASK_ID}:$TURN in
 @CASES@
 esac
 """
