@@ -5,7 +5,9 @@ import unicodedata
 
 _COLOURS = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 _BLANK_LETTERS = frozenset("\u034f\u115f\u1160\u3164\uffa0")
-_CODE_SPAN_OR_COMMENT = re.compile(r"(?<![`\\])(`{1,3})(?!`)[^\n]{1,500}?(?<!`)\1(?!`)|<!--.*?(?:-->|\Z)", re.DOTALL)
+_OPENER = re.compile(r"<!--(?!-?>)")
+_NUMBER = re.compile("\x01([0-9]+)\x01")
+_LONGEST_PARAGRAPH = 5000  # that is searched for code spans, which can take quadratic time
 _CI_SWITCH = re.compile(r"\[(?=\s*(?:(?:skip|no)[\s_-]*\w+|\w+[\s_-]*skip)\s*\])([^\]]*)\]", re.IGNORECASE)
 
 
@@ -23,18 +25,17 @@ def spelt_out(code: str) -> str:
 
 def as_rendered(markdown: str) -> str:
     """What a maintainer saw of some Markdown: no hidden characters, and no HTML comments outside code."""
-    from markdown_it import MarkdownIt
-
-    text = visible(markdown)
-    lines = text.split("\n")
-    blocks = [token.map for token in MarkdownIt().parse(text) if token.type in ("fence", "code_block") and token.map]
+    # Hidden characters go last, since dropping one can turn a line into a fence that the reader never had.
+    text = re.sub(r"\r\n?", "\n", markdown.removeprefix("\ufeff")).replace("\x01", "\x02")
+    # The parser gives no positions, so each `<!--` carries its own through it.
+    shown = _shown_openers(_OPENER.sub(lambda opener: f"<!--\x01{opener.start()}\x01", text))
     parts, position = [], 0
-    for start, end in (*blocks, (len(lines), len(lines))):
-        prose = "".join(f"{line}\n" for line in lines[position:start])
-        parts.append(_CODE_SPAN_OR_COMMENT.sub(lambda match: match[0] if match[1] else "", prose))
-        parts.extend(f"{line}\n" for line in lines[start:end])
-        position = end
-    return "".join(parts).strip()
+    for opener in _OPENER.finditer(text):
+        if opener.start() >= position and opener.start() not in shown:
+            parts.append(text[position : opener.start()])
+            end = text.find("-->", opener.end())
+            position = len(text) if end < 0 else end + len("-->")
+    return visible("".join(parts) + text[position:]).strip()
 
 
 def fenced(text: str, info: str = "") -> str:
@@ -45,12 +46,13 @@ def fenced(text: str, info: str = "") -> str:
 
 def inert_line(text: str, limit: int) -> str:
     """One line for a title or a commit's subject, which mentions nobody, closes nothing and skips no CI."""
-    line = " ".join(visible(text).split())
+    # Nothing below shrinks text to a quarter, and the first pattern is slow on a very long word.
+    line = " ".join(visible(text).replace("://", " ").split())[: 4 * limit]
     line = _CI_SWITCH.sub(r"(\1)", line)
     line = re.sub(r"\*{3}NO_CI\*{3}|skip-checks:", "(skip)", line, flags=re.IGNORECASE)
     line = re.sub(r"@(?=\w)", "(at)", line)
     line = re.sub(r"#(?=\d)", "no. ", line)
-    line = re.sub(r"\b(GH)-(?=\d)", r"\1 ", line, flags=re.IGNORECASE).replace("://", " ")
+    line = re.sub(r"\b(GH)-(?=\d)", r"\1 ", line, flags=re.IGNORECASE)
     return line if len(line) <= limit else f"{line[: limit - 1].rstrip()}…"
 
 
@@ -61,6 +63,22 @@ def shortened(text: str, limit: int) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def _shown_openers(numbered: str) -> set[int]:
+    """The number of each `<!--` that opens no comment: it is in code, or its paragraph never closes it."""
+    if "\x01" not in numbered:
+        return set()
+    from markdown_it import MarkdownIt
+
+    shown, spans = [], MarkdownIt()
+    for token in MarkdownIt().enable("table").disable("inline").parse(numbered):
+        if token.type in ("fence", "code_block") or (token.type == "inline" and "-->" not in token.content):
+            shown.append(token.content)
+        elif token.type == "inline" and len(token.content) <= _LONGEST_PARAGRAPH:
+            children = spans.parseInline(token.content)[0].children or ()
+            shown += (child.content for child in children if child.type == "code_inline")
+    return {int(number) for text in shown for number in _NUMBER.findall(text)}
 
 
 def _hidden(character: str) -> bool:

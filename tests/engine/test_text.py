@@ -1,0 +1,100 @@
+import random
+
+import pytest
+from markdown_it import MarkdownIt
+
+from singular_engine.text import as_rendered, counted, fenced, inert_line, shortened, spelt_out, visible
+
+
+def test_hidden_characters_are_dropped_from_prose_and_shown_in_code():
+    text = "a\u200b\u202e\ufeff\U000e0041\ufe0f\u3164\0\ud800é\t日本\r\n"
+
+    assert visible(f"\x1b[1;31m{text}") == "aé\t日本\n"
+    assert spelt_out(text) == "a<U+200B><U+202E><U+FEFF><U+E0041><U+FE0F><U+3164><U+0000><U+D800>é\t日本\n"
+
+
+@pytest.mark.parametrize(
+    "markdown",
+    [
+        "a <!-- unseen --> b",
+        "a\r\n\r\n<!--\r\nunseen\r\n\r\nunseen\r\n-->\r\nb",
+        "a b\n\n<!-- unseen to the end",
+        "a b\n\n<!--\n```\nunseen\n```\n-->",
+        "a \\`<!-- unseen -->` b",
+        "a\n\n\u200b```\n<!-- unseen -->\n\nb",
+        "a\n\n```\r```\n<!-- unseen -->\nb",
+        "<div>\na `<!-- unseen -->` b\n</div>",
+        "a `<!--` b\n\n<div>\n`<!--` unseen -->\n</div>",
+        "a b\n\n<div><!--\n\n```\nunseen\n```",
+        "a b\n\n<!-->\n```\n-->\n```\n<!-- unseen -->",
+        "<!-- unseen --> a\n\n`\x010\x01` b",
+        "a `one\ntwo` <!-- unseen --> `three` b",
+        'a <i title="`"><!-- unseen -->` b',
+        "| a | b | c |\n|-|-|-|\n| `x | <!-- unseen --> | y` |",
+    ],
+)
+def test_a_comment_that_a_reader_would_not_see_is_dropped(markdown):
+    rendered = as_rendered(markdown)
+
+    assert "unseen" not in rendered and {"a", "b"} <= set(rendered.split())
+
+
+@pytest.mark.parametrize(
+    "markdown",
+    [
+        "```html\n<!-- shown -->\n```",
+        "Look:\n\n    <!-- shown -->",
+        "> - ~~~\n>   <!-- shown -->\n>   ~~~",
+        "`<!-- shown -->` and `` <!-- `too` --> ``",
+        "It opens with `<!--` and ends with `-->`.",
+        "The parser stops at <!-- in the input.\n\nThese steps show it.",
+    ],
+)
+def test_a_comment_that_a_reader_would_see_is_kept(markdown):
+    assert as_rendered(markdown) == markdown
+
+
+def test_a_byte_order_mark_does_not_hide_a_fence():
+    assert as_rendered("\ufeff```\r\n<!-- shown -->\r\n```\r\n") == "```\n<!-- shown -->\n```"
+
+
+def test_nothing_closes_a_fence():
+    dice = random.Random(1)
+    for _ in range(300):
+        text = "".join(dice.choices(["`", "```", "~~~", "\n", "\r", " ", "# a"], k=dice.randrange(30)))
+
+        assert [token.type for token in MarkdownIt().parse(f"{fenced(text, 'text')}\n\n---")] == ["fence", "hr"], text
+
+
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [
+        ("Fix  the\r\nparser [v2] in C#", "Fix the parser [v2] in C#"),
+        ("@a @\u200bb", "(at)a (at)b"),
+        ("Fixes #1, a/b#2, gh-3", "Fixes no. 1, a/bno. 2, gh 3"),
+        ("Closes https://example.com/a/b/issues/1", "Closes https example.com/a/b/issues/1"),
+        ("[skip ci] [CI SKIP] [no ci] [skip\nactions]", "(skip ci) (CI SKIP) (no ci) (skip actions)"),
+        ("[skip://ci]", "(skip ci)"),
+        ("***NO_CI*** skip-checks: true", "(skip) (skip) true"),
+        ("long " * 20, f"{'long ' * 11}long…"),
+    ],
+)
+def test_a_line_is_made_inert(text, line):
+    assert inert_line(text, 60) == line
+
+
+def test_what_is_cut_is_counted():
+    assert (shortened("abc", 3), shortened("abcde", 3)) == ("abc", "abc\n[2 more characters left out]")
+    assert [counted(number, "file") for number in (0, 1, 2)] == ["0 files", "1 file", "2 files"]
+
+
+@pytest.mark.timeout(30)  # a pattern that backtracks needs minutes for these
+@pytest.mark.parametrize(
+    "piece", ["_", " ", "[", "[no", "`", "` ``", "<!--", "`<!-- ", "<!---->`", "\x1b[0", "> ", "*a"]
+)
+def test_large_input_is_no_obstacle(piece):
+    text = f"[{piece * (100_000 // len(piece))}\n\n{piece * (100_000 // len(piece))}<!-- -->"
+
+    assert as_rendered(text).startswith("[") and visible(text).startswith("[") and spelt_out(text).startswith("[")
+    assert len(inert_line(text, 72)) <= 72
+    assert text in fenced(text)
