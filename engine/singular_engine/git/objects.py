@@ -1,5 +1,6 @@
 """A private bare repository: reads its commits, compares them, and writes new ones."""
 
+import io
 import os
 import shutil
 import tempfile
@@ -16,6 +17,7 @@ from singular_engine.model.run import Author
 SUBMODULE = "160000"
 EXECUTABLE = "100755"
 PLAIN = "100644"
+LINK = "120000"
 
 # What running the tests leaves behind, in a project that forgot to ignore it. A .gitignore can say otherwise.
 _DEBRIS = (
@@ -57,6 +59,16 @@ class Tree:
     @property
     def submodules(self) -> dict[str, str]:
         return {path: entry.sha for path, entry in self.entries.items() if entry.mode == SUBMODULE}
+
+    @cached_property
+    def links(self) -> dict[str, str]:
+        """The target of each symbolic link."""
+        links = {path: entry for path, entry in self.entries.items() if entry.mode == LINK}
+        if not links:
+            return {}
+        wanted = "".join(f"{entry.sha}\n" for entry in links.values()).encode()
+        blobs = io.BytesIO(self._objects.git.run(self._objects.folder, "cat-file", "--batch", stdin=wanted))
+        return {path: os.fsdecode(blobs.read(int(blobs.readline().split()[2]) + 1)[:-1]) for path in links}
 
     def changes_to(self, other: "Tree") -> tuple[FileChange, ...]:
         old, new = self.entries, other.entries

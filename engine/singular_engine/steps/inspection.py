@@ -50,7 +50,7 @@ def inspected(attempt: Attempt, made: Made) -> Made:
     tests_diff = objects.diff(prepared.commit, made.commit, edited[:200]) if edited else ""
     findings = {
         "changes": changes,
-        "protected": protected(paths, site.spec.policy.recipe.readonly, fixed),
+        "protected": protected(paths, site.spec.policy.recipe.readonly, fixed, old.links),
         "secrets": tuple(_secrets(site, changes, old, new)),
         "reverted_bumps": reverted_bumps(changes, origin, objects.files(site.spec.head), new) if origin else (),
         "edited_tests": edited,
@@ -58,7 +58,18 @@ def inspected(attempt: Attempt, made: Made) -> Made:
         "touches_tests": bool(originals.original_tests(*sides, known_tests=tests_before(attempt)).paths),
         "adds_tests": bool(originals.new_tests(*sides).paths),
     }
-    return made.model_copy(update=findings)
+    made = made.model_copy(update=findings)
+    return _with_clean_names(site, made) if made.secrets else made
+
+
+def _with_clean_names(site: Site, made: Made) -> Made:
+    """The secret may be in a file's name. No proof goes on to need the real one."""
+    names = {
+        "changes": tuple(FileChange(path=site.clean(each.path), status=each.status) for each in made.changes),
+        "protected": tuple(map(site.clean, made.protected)),
+        "edited_tests": tuple(map(site.clean, made.edited_tests)),
+    }
+    return made.model_copy(update=names)
 
 
 def _storable(path: str) -> str:
