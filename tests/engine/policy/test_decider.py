@@ -1,0 +1,105 @@
+"""The decider's table, a row at a time."""
+
+import pytest
+
+from singular_engine.model.agent import Remedy, Ruling
+from singular_engine.model.events import Decided, Retried, Ruled
+from singular_engine.model.orders import Decide, Make
+from singular_engine.model.run import Scope
+from singular_engine.model.setback import Setback
+from singular_engine.policy.decider import respond
+from singular_engine.policy.facts import Start
+from tests.support.ledgers import facts, made, spec
+
+OWNED = Scope(owned=("src",), forbidden=("vendor",))
+
+
+def setback(kind, *items):
+    return Setback(kind=kind, message="It fell short.", items=items)
+
+
+def after(*kinds, same_tree=False):
+    """A turn that was sent back for each of `kinds`, and then one more."""
+    events = []
+    for number, kind in enumerate(kinds):
+        events += [made(str(number)), Decided(remedy=Remedy.RETRY, why="", tree=str(number), setback=setback(kind))]
+    return (*events, made("0" if same_tree else "last"))
+
+
+def outcome(trouble, run, events, **fields):
+    """The decision, and what follows from it."""
+    decided = respond(trouble, facts(run, *events, **fields))
+    then = respond(trouble, facts(run, *events, decided, **fields))
+    return decided.remedy, "make" if then == Start(Make(setback=trouble)) else f"{then.status} {then.reason}"
+
+
+@pytest.mark.parametrize("kind", ["red-gate", "no-changes", "changes-requested"])
+def test_an_ordinary_setback_is_retried_while_there_are_turns_and_progress(kind):
+    assert outcome(setback(kind), spec(), after(kind, kind)) == ("retry", "make")
+    assert outcome(setback(kind), spec(max_turns=2), after(kind)) == ("park", "failed turn-budget")
+    assert outcome(setback(kind), spec(), after(kind, same_tree=True)) == ("park", "awaiting_human no-progress")
+
+
+@pytest.mark.parametrize("turns", [1, 12])
+@pytest.mark.parametrize(
+    ("kind", "reason"),
+    [("secret", "secret-found"), ("checker-escalated", "checker-escalated"), ("no-verdict", "no-verdict")],
+)
+def test_some_setbacks_always_go_to_a_person(kind, reason, turns):
+    assert outcome(setback(kind), spec(max_turns=turns), after()) == ("escalate", f"awaiting_human {reason}")
+
+
+@pytest.mark.parametrize(
+    ("kind", "earlier", "turns", "remedy"),
+    [
+        ("readonly-violation", ["readonly-violation"], 12, "retry"),
+        ("readonly-violation", ["readonly-violation"] * 2, 12, "escalate"),
+        ("readonly-violation", ["readonly-violation", "red-gate", "readonly-violation"], 12, "retry"),
+        ("readonly-violation", [], 1, "escalate"),
+        ("tests-changed", [], 12, "retry"),
+        ("tests-changed", ["tests-changed", "red-gate"], 12, "escalate"),
+        ("tests-changed", [], 1, "escalate"),
+    ],
+)
+def test_strikes(kind, earlier, turns, remedy):
+    then = "make" if remedy == "retry" else f"awaiting_human {kind}"
+
+    assert outcome(setback(kind), spec(max_turns=turns), after(*earlier)) == (remedy, then)
+
+
+@pytest.mark.parametrize(
+    ("path", "leased", "turns", "remedy"),
+    [
+        ("docs/a.md", (), 12, "amend-scope"),
+        ("docs/a.md", ("docs-old/",), 12, "amend-scope"),
+        ("docs/a.md", ("docs/",), 12, "retry"),
+        ("vendor/a.py", (), 12, "retry"),
+        ("vendor/a.py", (), 1, "park"),
+    ],
+)
+def test_a_scope_is_amended_only_with_files_that_are_free(path, leased, turns, remedy):
+    run = spec(OWNED, max_turns=turns)
+
+    assert respond(setback("scope-violation", path), facts(run, *after(), leased=leased)).remedy == remedy
+
+
+@pytest.mark.parametrize(("run", "kind"), [(spec(OWNED), "red-gate"), (spec(), "no-failing-test")])
+@pytest.mark.parametrize(
+    ("answer", "remedy"),
+    [("retry", "retry"), ("escalate", "escalate"), ("park", "park"), ("amend-scope", "park"), (None, "park")],
+)
+def test_a_model_is_asked_only_where_the_table_has_no_row(run, kind, answer, remedy):
+    assert respond(setback(kind), facts(run, *after())).remedy == "retry"
+    assert respond(setback(kind), facts(run, *after(kind))) == Start(Decide(setback=setback(kind)))
+
+    ruled = Ruled(ruling=answer and Ruling(remedy=answer, rationale="Because."))
+
+    then = "make" if remedy == "retry" else "awaiting_human no-progress"
+    assert outcome(setback(kind), run, (*after(kind), ruled)) == (remedy, then)
+
+
+@pytest.mark.parametrize("kind", ["secret", "red-gate", "checker-escalated"])
+def test_a_persons_retry_gives_the_maker_a_turn(kind):
+    events = (*after(kind, same_tree=True), Retried(by="maintainer"))
+
+    assert outcome(setback(kind), spec(max_turns=1), events) == ("retry", "make")

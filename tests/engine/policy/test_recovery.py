@@ -1,0 +1,67 @@
+import pytest
+
+from singular_engine.model.events import Interrupted, Stopped
+from singular_engine.model.orders import Make
+from singular_engine.policy.advance import advance
+from singular_engine.policy.facts import Start, Wait
+from singular_engine.policy.recovery import recover
+from tests.support.ledgers import UNCLEAR, facts, gated, made, spec
+
+
+def fault(kind, step="make", **fields):
+    return Interrupted(step=step, fault=kind, message="It broke.", **fields)
+
+
+def repeated(event, before=()):
+    """The wait after each time that `event` happens, and the stop in which that ends."""
+    events, waits = list(before), []
+    while len(waits) < 50:
+        events.append(event)
+        events.append(recover(facts(spec(), *events)))
+        action = recover(facts(spec(), *events))
+        if isinstance(action, Stopped):
+            return waits, action
+        waits.append(action.until if action else 0)
+    raise AssertionError("it never gives up")
+
+
+@pytest.mark.parametrize(
+    ("event", "waits"),
+    [
+        (fault("provider-login"), []),
+        (fault("infrastructure"), [5, 10]),
+        (gated("a", UNCLEAR), [5, 10]),
+        (fault("worker-lost"), [0, 10]),
+        (fault("session-lost"), [0, 10]),
+        (fault("provider-limit"), [5, 10, 20, 40, 80, 160, 320, 640, 1280, 2560, *[3600] * 5]),
+        (fault("provider-limit", retry_after=7200), [7200] * 15),
+        (fault("provider-limit", retry_after=1e12), [86_400] * 15),
+    ],
+)
+def test_a_fault_backs_off_and_then_asks_a_person(event, waits):
+    waited, stop = repeated(event)
+
+    assert waited == waits
+    assert (stop.status, stop.reason) == ("awaiting_human", "inconclusive-infrastructure")
+
+
+def test_progress_starts_the_count_again():
+    broken = fault("infrastructure")
+
+    assert repeated(broken, before=(broken, broken, made("a")))[0] == [5, 10]
+
+
+def test_the_same_step_runs_again_once_the_wait_is_over_even_on_the_last_turn():
+    run, limited = spec(max_turns=1), fault("provider-limit", at=100)
+    events = (limited, advance(facts(run, limited)))
+
+    waiting = advance(facts(run, *events, now=104))
+
+    assert waiting == Wait("provider-limit", "It broke. Trying again in 5 s; no turn was used.", 105)
+    assert advance(facts(run, *events, now=105)) == Start(Make())
+
+
+def test_a_push_that_keeps_failing_leaves_the_change_verified():
+    _, stop = repeated(fault("infrastructure", step="publish"))
+
+    assert (stop.status, stop.finalization_error) == ("succeeded", "It broke.")

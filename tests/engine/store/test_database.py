@@ -1,0 +1,92 @@
+import os
+import sqlite3
+import stat
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from sqlalchemy import MetaData
+from sqlmodel import SQLModel
+
+from singular_engine import control
+from singular_engine.errors import ConfigurationError
+from singular_engine.host.state import State
+from singular_engine.store import ledger, runs, tables
+from singular_engine.store.migrate import ENGINE
+from tests.support.ledgers import made, spec
+
+
+@pytest.fixture
+def state(tmp_path):
+    return State.of_app(tmp_path / "100% odd? home")
+
+
+@pytest.fixture
+def database(state):
+    umask = os.umask(0)
+    try:
+        with closing(state.open()) as opened:
+            with opened.write() as session:
+                control.start(session, "a", spec(), "maintainer")
+            yield opened
+    finally:
+        os.umask(umask)
+
+
+def test_the_migrations_make_exactly_the_models_tables(database):
+    models = MetaData()  # SQLModel's own also has the App's tables, once those are imported
+    for model in vars(tables).values():
+        if isinstance(model, type) and issubclass(model, SQLModel) and model is not SQLModel:
+            model.__table__.to_metadata(models)
+
+    with database.engine.connect() as connection:
+        context = MigrationContext.configure(connection, opts={"version_table": ENGINE.version_table})
+        assert compare_metadata(context, models) == []
+    assert not ENGINE.pending(database)
+
+
+def test_a_database_from_a_newer_version_is_refused_and_left_alone(state, database):
+    with closing(sqlite3.connect(state.database_file, isolation_level=None)) as raw:
+        raw.execute("UPDATE engine_version SET version_num = '9999'")
+        before = list(raw.iterdump())
+
+        with pytest.raises(ConfigurationError, match="written by a newer Singular"):
+            state.open()
+
+        assert list(raw.iterdump()) == before
+
+
+def test_it_is_private_and_durable(state, database):
+    modes = {path.name: stat.S_IMODE(path.stat().st_mode) for path in state.folder.glob("singular.db*")}
+
+    assert modes == dict.fromkeys(("singular.db", "singular.db-wal", "singular.db-shm"), 0o600)
+    assert stat.S_IMODE(state.folder.stat().st_mode) == 0o700
+    with database.engine.connect() as connection:
+        pragmas = ("journal_mode", "synchronous", "foreign_keys")
+        assert [connection.exec_driver_sql(f"PRAGMA {name}").scalar() for name in pragmas] == ["wal", 2, 1]
+
+
+def test_a_transaction_that_fails_leaves_nothing(database):
+    with pytest.raises(ZeroDivisionError), database.write() as session:
+        entry = ledger.append(session, runs.row(session, "a"), made("tree", cost_usd=1))
+        session.flush()
+        raise ZeroDivisionError
+
+    with database.read() as session:
+        assert (ledger.history(session, "a").turns, ledger.spent_on(session, entry.at)) == (0, {})
+
+
+def test_writers_with_connections_of_their_own_lose_no_entry(state, database):
+    def append(writer):
+        with closing(state.open()) as own:
+            for number in range(10):
+                with own.write() as session:
+                    ledger.append(session, runs.row(session, "a"), made(f"{writer}-{number}"))
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(append, range(4)))
+
+    with database.read() as session:
+        assert [event.seq for event in ledger.history(session, "a")] == list(range(1, 42))
