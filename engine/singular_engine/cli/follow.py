@@ -11,11 +11,16 @@ from singular_engine.cli.ledger_lines import describe
 from singular_engine.cli.place import Place
 from singular_engine.errors import RefusedError, SingularError
 from singular_engine.model.events import Stopped
+from singular_engine.model.run import Reason
 from singular_engine.store import runs
 from singular_engine.store.runs import Run
 
 _LOOK_SECONDS = 0.05
 _HOST_STARTS = 3
+_CAP_ADVICE = (
+    "  To go on sooner: press Ctrl-C, raise SINGULAR_MAX_DAILY_USD and SINGULAR_MAX_REPO_DAILY_USD, "
+    "and run `singular retry {}`."
+)
 
 
 def follow(place: Place, run_id: str, seen: int) -> Run:
@@ -53,6 +58,8 @@ class _Follower:
                     return run
                 if run.message != message:
                     terminal.progress(f"  {(message := run.message)}", "dim")
+                    if run.reason is Reason.DAILY_CAP and place.repository:
+                        terminal.progress(_CAP_ADVICE.format(run.id), "yellow")
             if (self._host is None or self._host.poll() is not None) and not place.state.hosted():
                 if place.repository is None:
                     terminal.progress("The App is not running. The run goes on when `singular serve` starts.", "yellow")

@@ -10,7 +10,7 @@ _TREES = {
     Purpose.BASE: "Gate on the base branch",
     Purpose.CHANGE: "Gate on the change",
     Purpose.ORIGINAL_TESTS: "Original tests on the new code",
-    Purpose.RED_PROOF: "New tests on the old code",
+    Purpose.RED_PROOF: "New tests on the old code, where they should fail",
 }
 _OUTCOMES = {
     GateOutcome.PASSED: "passed",
@@ -47,7 +47,7 @@ def _what(event: events.Event) -> str:
         case events.Blocked():
             return f"Obstacle: {event.reason}"
         case events.Made():
-            return f"Maker's turn: {counted(len(event.changes), 'file')} changed, tree {event.tree[:12]}"
+            return f"Maker's turn: the change now has {counted(len(event.changes), 'file')}, tree {event.tree[:12]}"
         case events.Gated():
             reading = event.reading
             failing = ", ".join(each.title or each.signature for each in reading.failures[:3])

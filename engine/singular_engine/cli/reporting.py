@@ -1,5 +1,6 @@
 """`runs` and `show`."""
 
+import shlex
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,7 +12,7 @@ from singular_engine.cli.place import Place
 from singular_engine.errors import NotFoundError
 from singular_engine.model.events import Made
 from singular_engine.model.receipt import GateSummary, Receipt
-from singular_engine.model.run import Reason, Status
+from singular_engine.model.run import APPROVABLE, Reason, Status
 from singular_engine.store import run_json, runs
 from singular_engine.store.runs import Run
 from singular_engine.text import counted
@@ -75,6 +76,31 @@ def report(place: Place, run: Run, as_json: bool, with_ledger: bool) -> None:
         terminal.say("\nLedger", "bold")
         for event in run.history:
             terminal.say(f"  {event.seq:>3}  {describe(event)}")
+    if steps := list(_next_steps(run)):
+        terminal.say("\nNext", "bold")
+        for command, effect in steps:
+            terminal.say(f"  singular {command + _whereabouts(place):<40}  {effect}")
+
+
+def _next_steps(run: Run) -> Iterator[tuple[str, str]]:
+    if run.status.active or run.spec is None or run.reason is Reason.INVALID_CONFIGURATION:
+        return
+    if run.receipt:
+        yield f"show {run.id} --diff", "read the change"
+    if run.reason in APPROVABLE:
+        yield f"approve {run.id}", "accept it as it is"
+    if run.finalization_error:
+        yield f"retry {run.id}", "publish it again"
+    elif run.status is not Status.SUCCEEDED:
+        yield f"retry {run.id} [GUIDANCE]", "go ahead regardless" if run.status is Status.SKIPPED else "go on"
+
+
+def _whereabouts(place: Place) -> str:
+    """The flag that a command needs, in this folder, to find the same run."""
+    if place.repository is None:
+        return " --app"
+    root = place.repository.root
+    return "" if Path.cwd().is_relative_to(root) else f" --repo {shlex.quote(str(root))}"
 
 
 def _state(run: Run) -> str:
@@ -92,7 +118,7 @@ def _explanation(place: Place, run: Run) -> Iterator[str]:
     if run.finalization_error:
         yield run.finalization_error
     if run.status.active and not place.state.hosted():
-        resume = f"singular retry {run.id}" if place.repository else "singular serve"
+        resume = f"singular retry {run.id}{_whereabouts(place)}" if place.repository else "singular serve"
         yield f"No host is running, so it is paused. `{resume}` goes on."
     if run.stop and (setback := run.stop.setback):
         failing = (each.title or each.signature for each in setback.failures)
@@ -111,6 +137,8 @@ def _receipt(receipt: Receipt) -> Iterator[tuple[str, str]]:
     yield "Tree", receipt.tree_sha
     yield "Commit", f"{receipt.head_sha[:12]}, on {receipt.start_sha[:12]}"
     yield "Policy", f"{receipt.recipe} recipe, from {(receipt.policy_commit or '')[:12] or 'the working tree'}"
+    if receipt.gate.prewarm:
+        yield "Install", receipt.gate.prewarm
     for command in receipt.gate.commands:
         yield "Gate", command.run
     for name, gate in (
@@ -129,6 +157,8 @@ def _receipt(receipt: Receipt) -> Iterator[tuple[str, str]]:
     yield "Maker", str(receipt.maker)
     if receipt.checker and (review := receipt.review):
         yield "Checker", f"{receipt.checker}: {review.verdict or 'no verdict'}. {' '.join(review.rationale.split())}"
+    for approval in receipt.approvals:
+        yield "Approved", f"by {approval.by}, for {approval.reason}"
     about = "about " if receipt.cost_estimated else ""
     yield "Cost", f"{about}${receipt.cost_usd:.2f}, in {counted(receipt.turns, 'turn')}"
     for gap in receipt.not_verified:

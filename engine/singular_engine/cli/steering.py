@@ -10,7 +10,7 @@ from singular_engine.cli.reporting import report
 from singular_engine.errors import ConfigurationError
 from singular_engine.model.events import Stopped
 from singular_engine.model.run import Destination, Reason, RunSpec, Status
-from singular_engine.recipes.catalogue import UnknownKindError
+from singular_engine.recipes.catalogue import BUILT_IN, UnknownKindError
 from singular_engine.recipes.policy import load_policy
 from singular_engine.recipes.working_tree import WorkingTree
 from singular_engine.shim.redaction import redact
@@ -18,6 +18,8 @@ from singular_engine.store.runs import Run
 from singular_engine.text import visible
 
 LONGEST_TITLE = 200
+_LONGEST_REF_PART = 250  # a file's name has 255 bytes, and git adds ".lock"
+_NEED_A_GOAL = {"fix": "which bug to fix", "implement": "what to build"}  # or the maker is paid to guess
 
 
 def start(path: Path, kind: str, goal: str, branch: str | None, as_json: bool) -> int:
@@ -35,13 +37,16 @@ def start(path: Path, kind: str, goal: str, branch: str | None, as_json: bool) -
             control.decline(session, run_id, visible(kind), repository.repo, goal[:LONGEST_TITLE], by, stop)
         return _end(place, place.load(run_id), as_json)
 
+    if not goal and policy.recipe.source == BUILT_IN and policy.recipe.kind in _NEED_A_GOAL:
+        raise ConfigurationError(f"Say {_NEED_A_GOAL[policy.recipe.kind]}, with --goal TEXT.")
     branch = f"singular/{policy.recipe.kind}-{run_id}" if branch is None else branch
+    _require_storable(branch)
     repository.require_free(branch)
     place.require_sandbox()
     for warning in policy.warnings:
         terminal.progress(f"Warning: {warning}", "yellow")
     if repository.dirty:
-        terminal.progress("The run starts from HEAD, without your uncommitted changes.", "yellow")
+        terminal.progress("Your uncommitted changes are left out, but for Singular's own configuration.", "yellow")
     spec = RunSpec(
         repo=repository.repo,
         policy=policy,
@@ -83,6 +88,16 @@ def abort(path: Path, of_app: bool, run_id: str, as_json: bool) -> None:
     with place.database.write() as session:
         control.abort(session, run_id, by)
     _end(place, follow(place, run_id, seen=len(run.history.events)), as_json)
+
+
+def _require_storable(branch: str) -> None:
+    """Git's rules allow these names, but they would fail only once the work was paid for."""
+    try:
+        longest = max(map(len, branch.encode().split(b"/")))
+    except UnicodeEncodeError:
+        raise ConfigurationError(f"{branch!r} is not UTF-8. Give the branch another name.") from None
+    if longest > _LONGEST_REF_PART:
+        raise ConfigurationError(f"The branch's name is too long: at most {_LONGEST_REF_PART} bytes between slashes.")
 
 
 def _stored(place: Place, text: str) -> str:
