@@ -2,12 +2,27 @@
 
 import os
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
-from typing import Annotated, NoReturn
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
+from singular_engine.cli import graph_commands  # noqa: F401 - importing it adds its commands
+from singular_engine.cli import setup_commands
 from singular_engine.cli.app import app, invoke
+
+if TYPE_CHECKING:
+    from singular_engine.cli.checks import Check
+
+
+def _rehearse(name: str) -> Iterable["Check"]:
+    from singular_bot.rehearsal import rehearse
+
+    return rehearse(name)
+
+
+setup_commands.add_doctor(_rehearse)
 
 
 @app.command()

@@ -60,6 +60,10 @@ class GitHubApp:
             self._tokens.remember(repository_id, installation_id)
         return Repository(self._client, self._tokens, repository_id, name)
 
+    def repository_named(self, name: str) -> Repository:
+        found = self._tokens.identify(name)
+        return self.repository(found.id, found.full_name or name)
+
     def repository_of(self, event: RepositoryEvent) -> Repository:
         installation_id = event.installation.id if event.installation else None
         return self.repository(event.repository.id, event.repository.full_name, installation_id)

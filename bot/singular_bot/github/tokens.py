@@ -99,12 +99,21 @@ class Tokens:
 
     def mint_by_name(self, name: str, permissions: Mapping[str, str]) -> str:
         """For a repository that we know only from a URL."""
+        return self._by_name(name, permissions).token
+
+    def identify(self, name: str) -> RepositoryName:
+        """A token lists the repositories that it opens, with their ids."""
+        for repository in self._by_name(name, {"metadata": "read"}).repositories:
+            return repository
+        raise NotInstalled(f"The App is not installed on {name}. Install it there.")
+
+    def _by_name(self, name: str, permissions: Mapping[str, str]) -> _Minted:
         reply = self.as_app("GET", f"/repos/{segments(name)}/installation")
         if reply.is_redirect:
             raise NotInstalled(f"{name} has been renamed. Give its new name.")
         path = f"/app/installations/{parse(Installation, document(reply)).id}/access_tokens"
         scope = {"repositories": [name.partition("/")[2]], "permissions": dict(permissions)}
-        return parse(_Minted, document(self.as_app("POST", path, json=scope))).token
+        return parse(_Minted, document(self.as_app("POST", path, json=scope)))
 
     def _candidates(self, repository_id: int, name: str) -> Iterator[int]:
         if known := self._installations.get(repository_id):

@@ -21,6 +21,7 @@ from singular_engine.recipes.catalogue import UnknownKindError
 from singular_engine.recipes.policy import load_policy
 from singular_engine.store import ledger
 from singular_engine.text import as_rendered
+from singular_engine.versions.pin import refuse_newer_pin
 
 AUTOREPAIR = "ci-autorepair"
 BUDGETS = (Reason.TURN_BUDGET, Reason.COST_BUDGET, Reason.TIME_BUDGET)
@@ -53,6 +54,7 @@ def start(occasion: Occasion, ask: Ask, previous: Work | None) -> Effect:
     run_id = control.new_run_id()
     outcome: RunSpec | Stopped
     try:
+        refuse_newer_pin(trusted.files)  # first, since a newer engine's settings may not parse here
         policy = load_policy(trusted.files, ask.kind)
     except ConfigurationError as error:
         if isinstance(error, UnknownKindError) and ask.number and not ask.automatic:

@@ -136,14 +136,6 @@ def gate_baseline(kind: Kind = "ci-autorepair", repo: Repo = HERE, as_json: Json
     raise typer.Exit(gating.baseline(repo, kind, as_json))
 
 
-@app.command()
-def version(as_json: Json = False) -> None:
-    """Print the version."""
-    from importlib.metadata import version
-
-    print(json.dumps({"version": version("singular")}) if as_json else f"singular {version('singular')}")
-
-
 def invoke(arguments: Sequence[str]) -> int:
     """The exit status. An error that the user can act on is a sentence, never a traceback."""
     try:

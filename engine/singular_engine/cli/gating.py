@@ -26,7 +26,7 @@ from singular_engine.untrusted import write_untrusted
 
 
 def run(path: Path, kind: str, as_json: bool) -> int:
-    gate, reading = _gate_working_tree(Place.find(path), kind, with_baseline=True)
+    gate, reading = gate_working_tree(Place.find(path), kind, with_baseline=True)
     if as_json:
         terminal.say_json(_json(gate, reading))
     else:
@@ -37,7 +37,7 @@ def run(path: Path, kind: str, as_json: bool) -> int:
 def baseline(path: Path, kind: str, as_json: bool) -> int:
     place = Place.find(path)
     assert place.repository
-    gate, reading = _gate_working_tree(place, kind, with_baseline=False)
+    gate, reading = gate_working_tree(place, kind, with_baseline=False)
     if reading.outcome is GateOutcome.INCONCLUSIVE or any(command.timed_out for command in reading.commands):
         raise RefusedError(f"No baseline was written. {reading.infrastructure or 'The gate did not finish.'}")
     document = to_json(
@@ -77,7 +77,7 @@ def verify(path: Path, of_app: bool, run_id: str, as_json: bool) -> int:
     return 0 if holds else _status(reading) or 1
 
 
-def _gate_working_tree(place: Place, kind: str, with_baseline: bool) -> tuple[Gate, Reading]:
+def gate_working_tree(place: Place, kind: str, with_baseline: bool) -> tuple[Gate, Reading]:
     repository = place.repository
     assert repository
     policy = load_policy(WorkingTree(repository.root), kind, with_baseline=with_baseline)

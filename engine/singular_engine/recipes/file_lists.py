@@ -11,7 +11,7 @@ NOTHING = re.compile(r"(?:none|nothing|n/?a|no|tbd|null)(?![\w/-]|\.\w)|\W*$", r
 _MARKED = re.compile(r"""\**(?:`+([^`]+)`+|["“]([^"”]+)["”]|'([^']+)'|\[([^\]]+)\]\([^)]*\))\**""")
 _BETWEEN = re.compile(r"[\s,;&+]*(?:and\s+)?")
 _BOLD = re.compile(r"^\*\*([^*/][^*]*)\*\*")
-_REMARK = re.compile(r" (?:-+ |[–—(#]|<!--)|—|[:;](?: |$)")
+_REMARK = re.compile(r" (?:-+ |[\u2013—(#]|<!--)|—|[:;](?: |$)")
 _ENDS_PATH = re.compile(r"(?:\.[A-Za-z]\w{0,11}|[/*]|[A-Z][a-z]+file|LICENSE|README)$|^\.$")
 _PROSE = re.compile(
     r"(?:an?|all|and|any|anything|as|but|do|e\.g\.?|every|everything|except|for|from|i\.e\.?|if|in|including|is|"

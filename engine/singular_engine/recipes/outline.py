@@ -7,7 +7,7 @@ from typing import Literal
 _FENCE = re.compile(r"(`{3,})[^`]*|(~{3,}).*")
 _RULE = re.compile(r"={3,}|-{3,}|(?:[*_] ?){3,}")
 _HEADING = re.compile(r"#{1,6}(?:\s+|(?=[A-Za-z]))(.*)")
-_BULLET = re.compile(r"(?:[-*+•–]|\d{1,3}[.)])\s+(?:\[[ xX]\]\s+)?")
+_BULLET = re.compile(r"(?:[-*+•\u2013]|\d{1,3}[.)])\s+(?:\[[ xX]\]\s+)?")
 _LABEL = re.compile(
     r"(?!task-\d)[*_]{0,3}(?P<key>[a-z][a-z _-]{0,40}?)[*_]{0,3}(?: \([^()]{0,60}\))?[*_]{0,3}\s?"
     r"(?::(?:[*_]{1,3}(?=\s|$))?\s*(?P<value>.*)|$)",

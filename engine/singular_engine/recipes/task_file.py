@@ -14,10 +14,10 @@ TASKS_FOLDER = "docs/orchestration/tasks"
 MAX_TASK_BYTES = 128 * 1024
 
 _FILE_NAME = re.compile(r"task-([0-9]{4,})\.md", re.IGNORECASE | re.ASCII)
-_ID = r"(?<![a-z0-9])task[-‑–_ ]?([0-9]+)"
+_ID = r"(?<![a-z0-9])task[-\u2011\u2013_ ]?([0-9]+)"
 _TASK_ID = re.compile(_ID, re.IGNORECASE)
 _RANGE = re.compile(rf"{_ID}`? ?(?:\.\.+|…|to|through) ?`?(?:task|[0-9])", re.IGNORECASE)
-_TITLE_ID = re.compile(rf"^[*`\[]*{_ID}[*`\]]*[\s:.–—-]*", re.IGNORECASE)
+_TITLE_ID = re.compile(rf"^[*`\[]*{_ID}[*`\]]*[\s:.\u2013—-]*", re.IGNORECASE)
 _CODE = re.compile(r"(`+)(.+?)\1(?!`)(.*)")
 _FIELDS = {
     "status": "Status",
@@ -118,7 +118,7 @@ def _files(path: str, blocks: list[Block], wanted: str) -> tuple[str, ...]:
 
 def _word(value: str) -> str:
     code = _CODE.match(value)
-    return (code[2] if code else re.split(r" (?:[-–—#] |\(|<!--)", value)[0]).strip("*\"' \t").removesuffix(".")
+    return (code[2] if code else re.split(r" (?:[-\u2013—#] |\(|<!--)", value)[0]).strip("*\"' \t").removesuffix(".")
 
 
 def _given(value: str) -> str | None:

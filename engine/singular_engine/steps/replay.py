@@ -13,7 +13,7 @@ from singular_engine.host.spool import Spool
 from singular_engine.host.state import State
 from singular_engine.model.gate import Gate
 from singular_engine.model.run import FIRST_TASK, RunSpec
-from singular_engine.remote import LocalRemote
+from singular_engine.remote import Remote
 from singular_engine.settings import Settings
 from singular_engine.shim.files import remove_tree
 from singular_engine.shim.job import Exit, Job
@@ -23,7 +23,7 @@ from singular_engine.steps.trial import Shown, Trial
 
 
 @contextmanager
-def scratch_site(state: State, settings: Settings, spec: RunSpec, remote: LocalRemote) -> Iterator[Site]:
+def scratch_site(state: State, settings: Settings, spec: RunSpec, remote: Remote) -> Iterator[Site]:
     name = secrets.token_hex(5)
     folder = state.work / "replays" / name
     folder.mkdir(parents=True)

@@ -3,8 +3,9 @@ import pytest
 from singular_engine.model.recipe import CompletionPolicy
 from singular_engine.recipes.catalogue import UnknownKindError, catalogue, kinds
 from singular_engine.recipes.policy import load_policy
+from singular_engine.settings import Settings
 
-BUILT_INS = ["ci-autorepair", "coverage-increase", "dependency-upgrade", "fix", "implement"]
+BUILT_INS = ["ci-autorepair", "coverage-increase", "dependency-upgrade", "fix", "implement", "plan"]
 
 
 def recipe(kind, goal="Ours.", extra=""):
@@ -29,6 +30,13 @@ def test_every_built_in_is_reviewed_and_opens_a_pull_request(repo):
 )
 def test_a_built_in_demands_its_own_kind_of_proof(repo, kind, proof):
     assert getattr(load_policy(repo({}), kind).recipe, proof)
+
+
+def test_only_the_plan_loop_plans_and_its_budget_is_within_the_default_ceiling(repo):
+    [planning] = [entry.recipe for entry in catalogue(repo({})) if entry.recipe.plan]
+
+    assert (planning.kind, planning.test_changes) == ("plan", "allow")
+    assert planning.max_cost_usd <= Settings.model_fields["max_run_usd"].default
 
 
 def test_each_folder_overrides_the_one_before(repo):
@@ -64,7 +72,7 @@ def test_an_unknown_kind_is_answered_with_the_known_ones(repo):
 
     assert str(caught.value) == (
         "There is no loop called `../loops/fix`. The loops are `ci-autorepair`, `coverage-increase`, "
-        "`dependency-upgrade`, `fix`, `implement`. Use one of them, or add a recipe to .singular/loops/."
+        "`dependency-upgrade`, `fix`, `implement`, `plan`. Use one of them, or add a recipe to .singular/loops/."
     )
 
 
@@ -97,11 +105,11 @@ def test_a_broken_override_never_falls_back_to_the_earlier_folder(refusal):
 
 
 def test_a_broken_recipe_is_listed_with_its_error(repo):
-    *others, broken = catalogue(repo({".singular/loops/tidy.md": recipe("tidy", extra="plan: true")}))
+    *others, broken = catalogue(repo({".singular/loops/tidy.md": recipe("tidy", extra="plan: perhaps")}))
 
     assert all(entry.recipe for entry in others)
     assert (broken.kind, broken.recipe) == ("tidy", None)
-    assert "cannot plan a task graph" in broken.error
+    assert "`plan` is `perhaps`" in broken.error
 
 
 def test_two_files_cannot_share_a_kind(refusal):

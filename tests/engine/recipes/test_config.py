@@ -15,6 +15,11 @@ FULL = {
     "autorepair": "all",
     "network": ["example.org", "*.example.com:8443"],
     "env": {"Greeting": " héllo ", "PORT": 80, "DEBUG": True},
+    "targetBranch": "next/Round",
+    "areas": {"core": ["./src/", "tests/**"], "Docs": "user guide/", "all": "."},
+    "areaPrefix": "packages/",
+    "resources": {"maxConcurrent": 2},
+    "engineVersion": "v0.1.0",
 }
 EXPECTED = Config(
     gate_command="make Test",
@@ -25,6 +30,11 @@ EXPECTED = Config(
     autorepair="all",
     network=("example.org", "*.example.com:8443"),
     env={"Greeting": " héllo ", "PORT": "80", "DEBUG": "true"},
+    target_branch="next/Round",
+    areas={"core": ("src", "tests"), "Docs": ("user guide",), "all": ()},
+    area_prefix="packages",
+    max_concurrent=2,
+    engine_version="0.1.0",
 )
 
 
@@ -52,16 +62,16 @@ def test_null_is_the_default(load):
     assert load(dict.fromkeys(KEYS)) == (Config(), ())
 
 
-def test_the_keys_of_a_task_graph_are_accepted(load):
-    graph = {
-        "targetBranch": "next",
-        "areas": {"core": ["src/"]},
-        "areaPrefix": "src/",
-        "resources": {"maxConcurrent": 2},
-        "engineVersion": "0.1.0",
-    }
+def test_an_unknown_resource_is_a_warning(load):
+    assert load({"resources": {"MAXCONCURRENT": 3, "diskGb": 1}}) == (
+        Config(max_concurrent=3),
+        (f"{PATH}: `resources.diskGb` is not a known key. The nearest is `resources.maxConcurrent`.",),
+    )
 
-    assert load(graph) == (Config(), ())
+
+@pytest.mark.parametrize("name", ["a b", "a..b", "-x", "a/", "a.lock", "a/.b", "a:b", "HEAD", "a@{1}", "refs/tags/v1"])
+def test_the_target_must_be_a_legal_branch(refusal, name):
+    assert f"`{name}` is not a name that git allows" in refusal({PATH: json.dumps({"targetBranch": name})})
 
 
 def test_an_unknown_key_is_a_warning_that_names_the_nearest(load):
@@ -117,6 +127,13 @@ def test_a_runner_is_a_provider_or_a_path(load, written, runner, path):
         ('{"services": [{"comand": "db"}]}', "`services[0].comand` is not a known key."),
         ('{"env": {"A=B": "c"}}', "a name in `env` is `A=B`."),
         ('{"env": {"PYTHON": 3.10}}', "`env.PYTHON` is `3.1`. It must be a string."),
+        ('{"areas": {"core": []}}', "`areas.core` is `[]`. It must be a path or a list of paths"),
+        ('{"areas": {"core": "../x"}}', "`areas.core`: the path `../x` is not inside the repository."),
+        ('{"areaPrefix": "/src"}', "`areaPrefix`: the path `/src` is not inside the repository."),
+        ('{"resources": {"maxConcurrent": 0}}', "`resources.maxConcurrent` is `0`. It must be a whole number"),
+        ('{"resources": {"maxConcurrent": true}}', "`resources.maxConcurrent` is `true`."),
+        ('{"engineVersion": 1.10}', "`engineVersion` is `1.1`. It must be a version in quotes"),
+        ('{"engineVersion": "../1"}', "`engineVersion` is `../1`."),
         ('{"runner": "a", "runner": "b"}', "`runner` is given twice."),
         ('{\n  "runner": "a"\n  // or b\n}', "line 3, column 3 is not valid JSON"),
         ("{“runner”: “a”}", "line 1, column 2 is not valid JSON"),

@@ -123,11 +123,7 @@ def test_values_mean_what_their_author_meant(settings, field, value):
             "checker: none",
             "`checker` is `none`. It must be a provider, such as `{provider: auto}`, or left out for no review.",
         ),
-        (
-            "plan: true",
-            "`plan` is `true`, but this version of Singular cannot plan a task graph. "
-            "Remove the key to run the goal as one task.",
-        ),
+        ("plan: perhaps", "`plan` is `perhaps`. It must be `true` or `false`."),
         (
             "maker: {provider: claude, command: run}",
             "`maker.command` has no effect with the provider `claude`. Remove it, or set `provider: command`.",

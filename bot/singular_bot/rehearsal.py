@@ -1,0 +1,112 @@
+"""`singular doctor --app`: all that a run does before its first model call. Nothing is written to GitHub."""
+
+import posixpath
+import re
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+
+from singular_bot.credentials import load_credentials
+from singular_bot.github.app import GitHubApp
+from singular_bot.github.errors import GitHubError, NotFound
+from singular_bot.github.remote import GitHubRemote
+from singular_bot.github.repository import Repository
+from singular_bot.settings import AppSettings
+from singular_engine.cli import examining
+from singular_engine.cli.checks import Check, attempt, failed, passed
+from singular_engine.cli.machine import check_machine
+from singular_engine.errors import ConfigurationError, SingularError
+from singular_engine.git.objects import EXECUTABLE
+from singular_engine.host.state import State
+from singular_engine.model.files import Files
+from singular_engine.model.run import Destination, RunSpec
+from singular_engine.recipes.listing import Listing
+from singular_engine.recipes.policy import load_policy
+from singular_engine.settings import load_settings
+from singular_engine.steps import replay
+from singular_engine.steps.site import Site
+from singular_engine.versions.pin import refuse_newer_pin, running_version
+
+
+def rehearse(name: str) -> Iterator[Check]:
+    if not re.fullmatch(r"\w[\w.-]*/(?!\.+$)[\w.-]+", name, re.ASCII):
+        raise ConfigurationError(f"--app takes a repository as OWNER/NAME, such as acme/widgets, not {name!r}.")
+    settings = load_settings(AppSettings)
+    machine = list(check_machine(settings))
+    yield from machine
+    credentials = load_credentials(settings)
+    if credentials is None:
+        yield failed("app", "No App is registered.", "Run `singular serve`, and open the link that it prints.")
+        return
+    with closing(GitHubApp(settings, credentials)) as app:
+        yield (known := attempt("app", "GitHub does not know it.", lambda: f"Signed in as {app.login}."))
+        if not known.ok:
+            return
+        try:
+            yield from _in_repository(app, settings, app.repository_named(name), all(each.ok for each in machine))
+        except NotFound as error:
+            remedy = f"Check the name, and install the App on it: {app.web_url}/apps/{app.profile.slug}"
+            yield failed("access", f"The App cannot see {name}. {error}", remedy)
+        except GitHubError as error:
+            yield failed("access", f"GitHub did not let the App read {name}.", str(error))
+
+
+def _in_repository(app: GitHubApp, settings: AppSettings, repository: Repository, can_run: bool) -> Iterator[Check]:
+    branch = repository.info().default_branch
+    commit = repository.head(branch)
+    if commit is None:
+        yield failed("access", f"{repository.name} is empty.", "Push a first commit.")
+        return
+    files = Listing(repository.files(commit))
+    yield attempt("version", "The App will refuse every run.", lambda: _version(files))
+    yield (configuration := examining.check_configuration(files))
+    if not configuration.ok:
+        return
+    spec = RunSpec(
+        repo=repository.repo,
+        policy=load_policy(files, examining.KIND),
+        policy_commit=commit,
+        title="",
+        head=commit,
+        trusted_head=True,
+        destination=Destination(branch=f"singular/{examining.KIND}-1", default_branch=branch),
+    )
+    remote = GitHubRemote(app, settings, spec)
+    if obstacle := remote.obstacle():
+        yield failed("access", "A result could not be delivered.", obstacle)
+    else:
+        yield passed("access", f"The App may read {repository.name}, push branches and open pull requests.")
+    if can_run:
+        with replay.scratch_site(State.of_app(settings.home), settings, spec, remote) as site:
+            yield from _on_site(site)
+
+
+def _version(files: Files) -> str:
+    refuse_newer_pin(files)
+    return f"The App's Singular {running_version()} can serve the repository."
+
+
+def _on_site(site: Site) -> Iterator[Check]:
+    try:
+        gate = replay.fetch_gate(site)
+    except SingularError as error:
+        yield failed("gate", "It could not be run.", str(error))
+        return
+    yield examining.check_providers(site.spec.policy, site.settings, lambda command: _runner(site, command))
+    yield attempt(
+        "gate", "It could not be run.", lambda: examining.gate_check(gate, replay.gate_head(site, gate).reading)
+    )
+
+
+def _runner(site: Site, command: str) -> Path:
+    if posixpath.isabs(command):
+        return Path(command)
+    files, path = site.workspace.objects.files(site.spec.head), posixpath.normpath(command)
+    if path not in files.entries or files.entries[path].mode != EXECUTABLE:
+        raise ConfigurationError(
+            f"The runner {path} is not an executable file on the default branch. Commit it with `git add --chmod=+x`."
+        )
+    copy = site.workspace.folder / "runner"
+    copy.write_bytes(files.read(path) or b"")
+    copy.chmod(0o755)
+    return copy

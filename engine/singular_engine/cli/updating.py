@@ -1,0 +1,92 @@
+"""`singular update`."""
+
+import os
+import sqlite3
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+from singular_engine.cli import terminal
+from singular_engine.cli.place import Place
+from singular_engine.errors import ConfigurationError, RefusedError
+from singular_engine.host.state import State
+from singular_engine.recipes.working_tree import WorkingTree
+from singular_engine.versions import launcher, sources
+from singular_engine.versions.layout import current_version
+from singular_engine.versions.pin import load_pin, running_version, write_pin
+
+
+def update(path: Path, written: str | None, as_json: bool) -> None:
+    place = Place.find(path)
+    assert place.repository
+    root, home = place.repository.root, place.settings.home
+    version = launcher.version_of(written or current_version(home) or running_version())
+    if version is None:
+        raise ConfigurationError(f"{written!r} is not a version. Name one such as 1.2.0.")
+    program = launcher.program(home, version)
+    if not program.exists():
+        raise ConfigurationError(f"{launcher.not_installed(home, version)} Run `singular install SOURCE` first.")
+    before = None
+    with suppress(ConfigurationError):  # a pin that cannot be read can still be replaced
+        before = load_pin(WorkingTree(root))
+    if moved := before is None or before.version != version:
+        with _drained(place.state):
+            _try_state(place.state, program, version)
+            write_pin(root, version)
+    if as_json:
+        terminal.say_json({"pin": version, "previous": before and before.version})
+    elif moved:
+        terminal.say(f"{launcher.PIN_PATH} now pins {version}{f', not {before.version}' if before else ''}. Commit it.")
+    else:
+        terminal.say(f"The pin is already {version}.")
+
+
+@contextmanager
+def _drained(state: State) -> Iterator[None]:
+    """Holds the host's lock, so that none starts meanwhile."""
+    if not state.folder.exists():
+        yield
+        return
+    lock = state.lock()
+    if lock is None:
+        raise RefusedError(
+            "Work is in flight, so the pin was not moved. Run `singular stop`, wait until `singular status` "
+            "shows nothing running, and update again."
+        )
+    with lock:
+        yield
+
+
+def _try_state(state: State, program: Path, version: str) -> None:
+    """Has the version itself open a copy, since opening may migrate it."""
+    if not state.database_file.exists():
+        return
+    with tempfile.TemporaryDirectory(dir=state.folder) as scratch:
+        copy = State.of_repository(Path(scratch), Path(scratch, "home"))
+        copy.folder.mkdir()
+        sources.run("git could not make a repository", "git", "init", "--quiet", scratch)
+        try:
+            with (
+                closing(sqlite3.connect(state.database_file)) as old,
+                closing(sqlite3.connect(copy.database_file)) as new,
+            ):
+                old.backup(new)
+        except sqlite3.Error as error:
+            raise RefusedError(f"{state.database_file} cannot be read ({error}), so the pin was not moved.") from None
+        done = subprocess.run(
+            (program, "runs", "--repo", scratch),
+            env=os.environ | {"SINGULAR_HOME": str(copy.home)},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            errors="replace",
+        )
+    if done.returncode:
+        said = (
+            done.stderr.strip()
+            .rpartition("\n")[2]
+            .removeprefix("singular: ")
+            .replace(str(copy.folder), str(state.folder))
+        )
+        raise RefusedError(f"Singular {version} cannot open this repository's state, so the pin was not moved. {said}")
