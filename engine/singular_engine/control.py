@@ -113,7 +113,12 @@ def approve_parts(session: Session, run_id: str, by: str, only: str | None = Non
     for node in nodes:
         node.approved = True
     if cards or nodes:
-        answered = Approved(by=by, tree=None, reason=Reason.TASKS_PARKED, parts=tuple(each.id for each in (*cards, *nodes)))
+        answered = Approved(
+            by=by,
+            tree=None,
+            reason=Reason.TASKS_PARKED,
+            parts=(*(card.id for card in cards), *(node.id for node in nodes)),
+        )
         _record(session, run_id, answered)
     return bool(cards or nodes)
 

@@ -29,7 +29,7 @@ def wake_held(session: Session, run_id: str) -> None:
 
 
 def unpark(session: Session, run_id: str, only: str | None, by: str, guidance: str) -> bool:
-    """A task goes on from its kept work with a fresh allowance, and a node is planned again. False if none is parked."""
+    """A task goes on from its kept work with a fresh allowance, and a node is planned again."""
     cards = [card for card in graphs.cards(session, run_id, TaskState.PARKED) if only in (None, card.id)]
     for card in cards:
         graphs.ready_again(card, Retried(by=by, guidance=guidance))

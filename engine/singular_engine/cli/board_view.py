@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from singular_engine.cli import terminal
-from singular_engine.model.graph import Board, TaskLine, TaskState
+from singular_engine.model.graph import Board, NodeLine, TaskLine, TaskState
 from singular_engine.policy.schedule import Schedule
 from singular_engine.recipes.task_file import TASKS_FOLDER
 from singular_engine.text import visible
@@ -77,7 +77,8 @@ def live() -> Iterator[Callable[[Board], None]]:
     seen: dict[str, tuple[str, str]] = {}
 
     def log(board: Board) -> None:
-        for each in (*board.nodes, *board.tasks):
+        lines: tuple[NodeLine | TaskLine, ...] = (*board.nodes, *board.tasks)
+        for each in lines:
             state = (each.status, each.message if each.status in (TaskState.RUNNING, TaskState.PARKED) else "")
             if seen.setdefault(each.id, state if each.status != TaskState.RUNNING else ("", "")) != state:
                 terminal.progress(f"{each.id}  {state[0]}  {_one_line(state[1])}".rstrip())
@@ -92,7 +93,9 @@ def _table(board: Board, height: int) -> Table:
     for node in planning:
         table.add_row(*(_cell(text, "cyan") for text in (node.id, node.status, "", node.message)))
     for task in _shown(board, height - len(planning)):
-        table.add_row(*(_cell(text, _STYLES[task.status]) for text in (task.id, task.status, _title(task), task.message)))
+        table.add_row(
+            *(_cell(text, _STYLES[task.status]) for text in (task.id, task.status, _title(task), task.message))
+        )
     return table
 
 

@@ -11,6 +11,7 @@ _TREES = {
     Purpose.CHANGE: "Gate on the change",
     Purpose.ORIGINAL_TESTS: "Original tests on the new code",
     Purpose.RED_PROOF: "New tests on the old code, where they should fail",
+    Purpose.MERGE: "Gate on the merged tasks",
 }
 _OUTCOMES = {
     GateOutcome.PASSED: "passed",
@@ -23,6 +24,11 @@ _OUTCOMES = {
 def describe(event: events.Event) -> str:
     cost = f" [{'about ' if event.cost_estimated else ''}${event.cost_usd:.2f}]" if event.cost_usd else ""
     return " ".join(_what(event).split()) + cost
+
+
+def describe_in(root: str, task: str, event: events.Event) -> str:
+    """A graph's tasks take turns in the ledger, so each line says whose it is."""
+    return describe(event) if task == root else f"{task}: {describe(event)}"
 
 
 def outcome(result: GateOutcome, counts: Counts | None) -> str:
@@ -39,13 +45,29 @@ def _what(event: events.Event) -> str:
         case events.FollowedUp():
             return f"Followed up by {event.by}, from {event.head[:12]}"
         case events.Approved():
-            return f"Approved by {event.by}, for {event.reason}"
+            return f"Approved by {event.by}, for {', '.join(event.parts) or event.reason}"
         case events.Aborted():
             return f"Abort asked for by {event.by}"
         case events.Prepared():
             return f"Gate: {'; '.join(each.run for each in event.gate.commands)} ({event.gate.origin})"
         case events.Blocked():
             return f"Obstacle: {event.reason}"
+        case events.Redone():
+            return f"Redone from {event.head[:12]}. {event.setback.message}"
+        case events.Refused():
+            return f"Proposal sent back: {event.message}"
+        case events.Completed():
+            return f"Node {event.node} is complete"
+        case events.Settled():
+            return f"The plan has settled, with {counted(len(event.done), 'task')} done"
+        case events.Proposed():
+            size = counted(len(event.nodes), "part") if event.nodes else counted(len(event.cards), "task")
+            return f"Unusable plan: {event.error}" if event.error else f"Proposed {size}"
+        case events.Merged():
+            clashes = f"; in conflict: {', '.join(event.conflicts)}" if event.conflicts else ""
+            return f"Merged {', '.join(event.tasks) or 'no task'}{clashes}"
+        case events.Made(assembled=True):
+            return f"The plan's change has {counted(len(event.changes), 'file')}, tree {event.tree[:12]}"
         case events.Made():
             return f"Maker's turn: the change now has {counted(len(event.changes), 'file')}, tree {event.tree[:12]}"
         case events.Gated():

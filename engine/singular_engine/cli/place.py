@@ -12,11 +12,13 @@ from singular_engine.git.user_repository import UserRepository
 from singular_engine.git.workspace import Workspace, task_folder
 from singular_engine.host.sandbox import Sandbox
 from singular_engine.host.state import State
-from singular_engine.model.run import FIRST_TASK
 from singular_engine.settings import Settings, load_settings
+from singular_engine.shim.redaction import redact
 from singular_engine.store import runs
 from singular_engine.store.database import Database
+from singular_engine.store.graphs import STANDING_RUN
 from singular_engine.store.runs import Run
+from singular_engine.text import visible
 
 
 @dataclass(frozen=True)
@@ -52,14 +54,21 @@ class Place:
             return f"user {os.getuid()}"
 
     def load(self, run_id: str) -> Run:
+        """`RUN/TASK` is one task of a planned run, and a task's id alone is one of the repository's own."""
         if not self.has_runs:
             raise NotFoundError(f"There is no run {run_id!r}, nor any other, in {self.state.folder}.")
+        if run_id.upper().startswith(("TASK-", "MERGE-", "PLAN-")):
+            run_id = f"{STANDING_RUN}/{run_id}"
+        run_id, _, task = run_id.partition("/")
         with self.database.read() as session:
-            return runs.load(session, run_id)
+            return runs.load_task(session, run_id, task.upper()) if task else runs.load(session, run_id)
+
+    def storable(self, text: str) -> str:
+        return redact(visible(text), self.sandbox.secrets()).strip()
 
     def workspace(self, run: Run) -> Workspace:
         work = self.state.work
-        return Workspace(Git(self.settings.environ), work, run.repo.key, task_folder(work, run.id, FIRST_TASK))
+        return Workspace(Git(self.settings.environ), work, run.repo.key, task_folder(work, run.id, run.root))
 
     @cached_property
     def sandbox(self) -> Sandbox:

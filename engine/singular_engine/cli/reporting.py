@@ -6,14 +6,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from textwrap import indent
 
-from singular_engine.cli import terminal
-from singular_engine.cli.ledger_lines import describe, outcome
+from singular_engine.cli import board_view, terminal
+from singular_engine.cli.ledger_lines import describe_in, outcome
 from singular_engine.cli.place import Place
 from singular_engine.errors import NotFoundError
-from singular_engine.model.events import Made
+from singular_engine.model.events import FollowedUp, Made
 from singular_engine.model.receipt import GateSummary, Receipt
-from singular_engine.model.run import APPROVABLE, Reason, Status
-from singular_engine.store import run_json, runs
+from singular_engine.model.run import APPROVABLE, Duty, Reason, Status
+from singular_engine.store import ledger, run_json, runs
+from singular_engine.store.graphs import STANDING_RUN
 from singular_engine.store.runs import Run
 from singular_engine.text import counted
 
@@ -30,7 +31,7 @@ def list_runs(path: Path, of_app: bool, limit: int, as_json: bool) -> None:
         terminal.say_json([run_json.summary(run) for run in found])
     elif found:
         rows = [
-            (run.id, run.kind, _state(run), str(run.history.turns), f"${run.history.cost_usd:.2f}", _title(run, of_app))
+            (run.id, run.kind, _state(run), str(run.turns), f"${run.cost_usd:.2f}", _title(run, of_app))
             for run in found
         ]
         terminal.say_table([("RUN", "KIND", "STATUS", "TURNS", "COST", "TITLE"), *rows])
@@ -48,7 +49,8 @@ def show_diff(path: Path, of_app: bool, run_id: str) -> None:
     run = place.load(run_id)
     if not (run.spec and run.receipt):
         raise NotFoundError(f"Run {run_id} has made no change.")
-    patch = place.workspace(run).objects.run("diff-tree", "-p", "-M", "--binary", run.spec.head, run.receipt.head_sha)
+    start = run.spec.head if run.history.last(FollowedUp) else run.receipt.start_sha
+    patch = place.workspace(run).objects.run("diff-tree", "-p", "-M", "--binary", start, run.receipt.head_sha)
     if sys.stdout.isatty():
         terminal.say(patch.decode(errors="replace"))
     else:
@@ -66,6 +68,9 @@ def report(place: Place, run: Run, as_json: bool, with_ledger: bool) -> None:
     terminal.say(f"Run {run.id} ({run.kind}): {_state(run)}", f"bold {style}")
     for line in _explanation(place, run):
         terminal.say(line)
+    if run.board and run.status is not Status.SUCCEEDED:
+        terminal.say()
+        board_view.say(run.board)
     if run.receipt:
         for warning in run.receipt.warnings:
             terminal.say(f"\nWarning: {warning}", "bold yellow")
@@ -74,8 +79,9 @@ def report(place: Place, run: Run, as_json: bool, with_ledger: bool) -> None:
             terminal.say(f"  {name:<16}{value}")
     if with_ledger:
         terminal.say("\nLedger", "bold")
-        for event in run.history:
-            terminal.say(f"  {event.seq:>3}  {describe(event)}")
+        with place.database.read() as session:
+            entries = ledger.entries(session, run.id) if run.board else [(run.root, each) for each in run.history]
+        terminal.say("\n".join(f"  {event.seq:>3}  {describe_in(run.root, task, event)}" for task, event in entries))
     if steps := list(_next_steps(run)):
         terminal.say("\nNext", "bold")
         for command, effect in steps:
@@ -84,6 +90,8 @@ def report(place: Place, run: Run, as_json: bool, with_ledger: bool) -> None:
 
 def _next_steps(run: Run) -> Iterator[tuple[str, str]]:
     if run.status.active or run.spec is None or run.reason is Reason.INVALID_CONFIGURATION:
+        return
+    if run.id == STANDING_RUN or run.spec.duty is not Duty.GOAL:
         return
     if run.receipt:
         yield f"show {run.id} --diff", "read the change"
@@ -120,7 +128,10 @@ def _explanation(place: Place, run: Run) -> Iterator[str]:
     if run.status.active and not place.state.hosted():
         resume = f"singular retry {run.id}{_whereabouts(place)}" if place.repository else "singular serve"
         yield f"No host is running, so it is paused. `{resume}` goes on."
-    if run.stop and (setback := run.stop.setback):
+    for node in run.plan if run.reason is Reason.PLAN_APPROVAL else ():
+        yield f"\n{node.id}" + (f" (after {', '.join(node.depends_on)})" if node.depends_on else "")
+        yield indent(node.description, "    ")
+    if run.stop and run.reason is not Reason.TASKS_PARKED and (setback := run.stop.setback):
         failing = (each.title or each.signature for each in setback.failures)
         yield from (f"  - {item}" for item in (*setback.items, *failing)[:_LISTED])
         if setback.detail:

@@ -3,28 +3,32 @@
 from pathlib import Path
 
 from singular_engine import control
-from singular_engine.cli import terminal
+from singular_engine.cli import operating, terminal
 from singular_engine.cli.follow import follow
 from singular_engine.cli.place import Place
 from singular_engine.cli.reporting import report
-from singular_engine.errors import ConfigurationError
+from singular_engine.errors import ConfigurationError, NotFoundError, RefusedError
 from singular_engine.model.events import Stopped
 from singular_engine.model.run import Destination, Reason, RunSpec, Status
 from singular_engine.recipes.catalogue import BUILT_IN, UnknownKindError
 from singular_engine.recipes.policy import load_policy
 from singular_engine.recipes.working_tree import WorkingTree
-from singular_engine.shim.redaction import redact
+from singular_engine.store.graphs import STANDING_RUN
 from singular_engine.store.runs import Run
 from singular_engine.text import visible
 
 LONGEST_TITLE = 200
 _LONGEST_REF_PART = 250  # a file's name has 255 bytes, and git adds ".lock"
-_NEED_A_GOAL = {"fix": "which bug to fix", "implement": "what to build"}  # or the maker is paid to guess
+_NEED_A_GOAL = {
+    "fix": "which bug to fix",
+    "implement": "what to build",
+    "plan": "what to build",
+}  # or the maker is paid to guess
 
 
 def start(path: Path, kind: str, goal: str, branch: str | None, as_json: bool) -> int:
     place, run_id = Place.find(path), control.new_run_id()
-    repository, goal = place.repository, _stored(place, goal)
+    repository, goal = place.repository, place.storable(goal)
     assert repository
     head, by = repository.head, place.user
     try:
@@ -53,6 +57,7 @@ def start(path: Path, kind: str, goal: str, branch: str | None, as_json: bool) -
         title=goal.partition("\n")[0][:LONGEST_TITLE] or policy.recipe.name,
         request=goal,
         head=head,
+        base_branch=repository.branch,
         trusted_head=True,
         destination=Destination(branch=branch),
         author=repository.author,
@@ -65,29 +70,35 @@ def start(path: Path, kind: str, goal: str, branch: str | None, as_json: bool) -
 
 def retry(path: Path, of_app: bool, run_id: str, guidance: str, as_json: bool) -> int:
     place = Place.find(path, of_app)
-    run, by, guidance = place.load(run_id), place.user, _stored(place, guidance)
-    orphaned = run.status.active and not guidance and not of_app and not place.state.hosted()
+    run, by, guidance = _whole_run(place, run_id), place.user, place.storable(guidance)
+    orphaned = run.status.active and not guidance and not of_app and run.id != STANDING_RUN and not place.state.hosted()
     if not orphaned:  # after a reboot, a run needs only a new host
         head = place.repository and run.spec and place.repository.tip(run.spec.destination.branch)
         with place.database.write() as session:
             control.retry(session, run_id, by, guidance, head or None)
-    return _end(place, follow(place, run_id, seen=len(run.history.events)), as_json)
+    return _end(place, follow(place, run_id, seen=run.history.events[-1].seq), as_json)
 
 
 def approve(path: Path, of_app: bool, run_id: str, as_json: bool) -> int:
     place = Place.find(path, of_app)
-    run, by = place.load(run_id), place.user
+    try:
+        run, by = _whole_run(place, run_id), place.user
+    except (NotFoundError, RefusedError):
+        if of_app or "/" in run_id or not place.has_runs:
+            raise
+        operating.approve(place, run_id, as_json)  # a task or a node of the repository's own graph
+        return 0
     with place.database.write() as session:
         control.approve(session, run_id, by)
-    return _end(place, follow(place, run_id, seen=len(run.history.events)), as_json)
+    return _end(place, follow(place, run_id, seen=run.history.events[-1].seq), as_json)
 
 
 def abort(path: Path, of_app: bool, run_id: str, as_json: bool) -> None:
     place = Place.find(path, of_app)
-    run, by = place.load(run_id), place.user
+    run, by = _whole_run(place, run_id), place.user
     with place.database.write() as session:
         control.abort(session, run_id, by)
-    _end(place, follow(place, run_id, seen=len(run.history.events)), as_json)
+    _end(place, follow(place, run_id, seen=run.history.events[-1].seq), as_json)
 
 
 def _require_storable(branch: str) -> None:
@@ -100,8 +111,12 @@ def _require_storable(branch: str) -> None:
         raise ConfigurationError(f"The branch's name is too long: at most {_LONGEST_REF_PART} bytes between slashes.")
 
 
-def _stored(place: Place, text: str) -> str:
-    return redact(visible(text), place.sandbox.secrets()).strip()
+def _whole_run(place: Place, run_id: str) -> Run:
+    run = place.load(run_id)
+    if run.id != run_id:
+        remedy = "`singular unpark` and `singular stop`" if run.id == STANDING_RUN else f"its run, {run.id}"
+        raise RefusedError(f"{run.root} is one task of a graph. Steer it through {remedy}.")
+    return run
 
 
 def _end(place: Place, run: Run, as_json: bool) -> int:

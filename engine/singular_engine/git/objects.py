@@ -146,7 +146,9 @@ class Objects:
         who = {"NAME": author.name, "EMAIL": author.email, "DATE": f"@{int(when)} +0000"}
         env = {f"GIT_{role}_{key}": value for role in ("AUTHOR", "COMMITTER") for key, value in who.items()}
         parents = ("-p", parent, *(("-p", merging) if merging else ()))
-        return self.git.run(self.folder, "commit-tree", tree, *parents, stdin=message.encode(), env=env).decode().strip()
+        return (
+            self.git.run(self.folder, "commit-tree", tree, *parents, stdin=message.encode(), env=env).decode().strip()
+        )
 
     def merge(self, ours: str, theirs: str) -> tuple[str, tuple[str, ...]]:
         """The merged tree, and the paths in it that conflict. Needs git 2.38."""

@@ -27,7 +27,9 @@ fi
 _FORBIDDEN = re.compile(r"returned error: 40[34]|[Rr]epository .*not found|Permission to .* denied")
 
 
-def fetch(name: str, mirror: Objects, source: Endpoint, commits: Sequence[str], branches: Mapping[str, str] = {}) -> Command:
+def fetch(
+    name: str, mirror: Objects, source: Endpoint, commits: Sequence[str], branches: Mapping[str, str] = {}
+) -> Command:
     """`branches` gives the ref in which to keep each branch's tip."""
     label = secrets.token_hex(6)  # so that the ref lock of a killed fetch stands in no later one's way
     refspecs = [f"{commit}:refs/fetched/{label}/{commit}" for commit in dict.fromkeys(commits)]

@@ -2,7 +2,18 @@
 
 from collections.abc import Iterator
 
-from singular_engine.model.events import Approved, Checked, FollowedUp, Gated, Made, Prepared, Pushed, Redone, Retried, Settled
+from singular_engine.model.events import (
+    Approved,
+    Checked,
+    FollowedUp,
+    Gated,
+    Made,
+    Prepared,
+    Pushed,
+    Redone,
+    Retried,
+    Settled,
+)
 from singular_engine.model.gate import Reading
 from singular_engine.model.orders import Purpose
 from singular_engine.model.receipt import Approval, GateSummary, Receipt

@@ -8,7 +8,19 @@ from sqlmodel import Session, col, func, select
 
 from singular_engine.model.events import Decided, Stopped
 from singular_engine.model.graph import Why
-from singular_engine.model.orders import Assemble, Check, Decide, Make, Merge, Order, Plan, Prepare, Publish, Purpose, RunGate
+from singular_engine.model.orders import (
+    Assemble,
+    Check,
+    Decide,
+    Make,
+    Merge,
+    Order,
+    Plan,
+    Prepare,
+    Publish,
+    Purpose,
+    RunGate,
+)
 from singular_engine.model.run import Duty, Reason, RunSpec, Status
 from singular_engine.policy.advance import advance
 from singular_engine.policy.budget import dollars_left

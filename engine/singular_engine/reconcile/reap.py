@@ -57,7 +57,9 @@ def _train(session: Session, graph: GraphRow, spec: RunSpec, history: History, s
             # Only now, so that it is redone on all that this train has landed.
             card.redo, card.redos = setback.model_dump(mode="json"), card.redos + 1
             if card.redos > MOST_REDOS:
-                graphs.move(card, TaskState.PARKED, f"{setback.message} It was redone {MOST_REDOS} times.", setback.kind)
+                graphs.move(
+                    card, TaskState.PARKED, f"{setback.message} It was redone {MOST_REDOS} times.", setback.kind
+                )
             else:
                 graphs.move(card, TaskState.READY)
     if now.tip_is_green is not None:

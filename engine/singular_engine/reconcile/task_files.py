@@ -70,7 +70,9 @@ def apply(session: Session, run: RunRow, graph: GraphRow, found: Found, landed: 
     known = stamps(session, run.id)
     gone = (id for id, stamp in known.items() if stamp and id not in found.stamps)
     changed = found.changed | {id: Card(id=id, title="(its file is gone)", status=_REMOVED) for id in gone}
-    changed |= {id: Card(id=id, title="(landed)", status=_REMOVED) for id in landed if id not in known and id not in changed}
+    changed |= {
+        id: Card(id=id, title="(landed)", status=_REMOVED) for id in landed if id not in known and id not in changed
+    }
     for id, card in changed.items():
         row = session.get_one(CardRow, (run.id, id)) if id in known else graphs.add_card(session, run.id, card)
         graphs.set_card(row, card)
@@ -81,7 +83,9 @@ def apply(session: Session, run: RunRow, graph: GraphRow, found: Found, landed: 
         elif card.status not in ("ready", _MALFORMED):
             stop = Aborted(by="its task file", message=f"Its file now says {card.status}.")
             ledger.tell(session, run, session.get_one(TaskRow, (run.id, id)), stop)
-    waiting = select(CardRow).where(CardRow.run_id == run.id, col(CardRow.state).in_((TaskState.READY, TaskState.PARKED)))
+    waiting = select(CardRow).where(
+        CardRow.run_id == run.id, col(CardRow.state).in_((TaskState.READY, TaskState.PARKED))
+    )
     for row in session.exec(waiting) if landed else ():
         if row.id in landed:
             row.landed = True

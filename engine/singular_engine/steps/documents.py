@@ -153,7 +153,9 @@ def of_node(completed: Completed) -> dict[str, Any]:
         status="passed",
         authoritative=True,
         evidence_class="merge",
-        evidence=(GateEvidence(kind="task-set", ref=completed.node, task_ids=completed.tasks, head_sha=completed.commit),),
+        evidence=(
+            GateEvidence(kind="task-set", ref=completed.node, task_ids=completed.tasks, head_sha=completed.commit),
+        ),
         decided_by="singular",
         recorded_at=datetime.now(UTC),
     )

@@ -132,6 +132,8 @@ def _made(attempt: Attempt, result: TurnResult) -> Event:
 def commit_message(attempt: Attempt) -> str:
     """Nothing that an agent wrote: a commit message can close an issue or switch CI off."""
     spec, name = attempt.site.spec, attempt.site.spec.policy.recipe.name
-    prefix = attempt.site.task_id if spec.duty is Duty.WORK else "Follow up" if attempt.history.last(FollowedUp) else name
+    prefix = (
+        attempt.site.task_id if spec.duty is Duty.WORK else "Follow up" if attempt.history.last(FollowedUp) else name
+    )
     subject = inert_line(attempt.site.clean(name if spec.title == name else f"{prefix}: {spec.title}"), 72)
     return f"{subject}\n\nSingular-Run: {attempt.site.run_id}\n"

@@ -44,7 +44,9 @@ def _merge(attempt: Attempt, order: Merge) -> Outcome:
     except ConfigurationError as error:
         return Outcome(Blocked(reason=Reason.INVALID_CONFIGURATION, message=str(error)))
     tree = objects.tree_of(tip)
-    proved = any((car.tree, car.gate.commands, car.gate.prewarm) == (tree, gate.commands, gate.prewarm) for car in merged)
+    proved = any(
+        (car.tree, car.gate.commands, car.gate.prewarm) == (tree, gate.commands, gate.prewarm) for car in merged
+    )
     tasks = tuple(car.task for car in merged)
     return Outcome(Merged(tasks=tasks, conflicts=conflicts, commit=tip, tree=tree, gate=gate, proved=proved))
 

@@ -31,7 +31,7 @@ def plan(attempt: Attempt, order: Prepare) -> Job | Outcome:
         return Outcome(Blocked(reason=Reason.NOT_DELIVERABLE, message=f"{problem} {RETRY}"))
     remove_tree(checkouts_folder(site.workspace.folder))  # a retry often follows a repair of the host
     followed = attempt.history.last(FollowedUp)
-    commits = (spec.head, spec.untouched, followed and followed.head, spec.base, spec.policy_commit)
+    commits = (spec.head, spec.untouched, followed.head if followed else None, spec.base, spec.policy_commit)
     return fetching(site, *commits, branch=_moving_base(attempt))
 
 

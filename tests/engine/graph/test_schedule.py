@@ -34,7 +34,9 @@ PATHS = ("README.md", "src", "src/a.py", "src/ab", "src/ab/c.py", "srcs", "docs/
 
 def card(number, owned=None, after=(), **fields):
     owned = (f"file{number}",) if owned is None else owned
-    return Card(id=task_id(number), title=f"Task {number}", owned=owned, depends_on=tuple(map(task_id, after)), **fields)
+    return Card(
+        id=task_id(number), title=f"Task {number}", owned=owned, depends_on=tuple(map(task_id, after)), **fields
+    )
 
 
 def graph(*cards, slots=4, **fields):
@@ -171,4 +173,7 @@ def test_a_batch_is_held_against_the_graph(batch, complaint):
 def test_an_id_that_is_taken_is_replaced_together_with_the_references_to_it():
     cards = adopted([card(2), card(3, after=[1, 2])], Node(id="core"), {task_id(1), task_id(2)})
 
-    assert [(each.id, each.depends_on) for each in cards] == [("TASK-0004", ()), ("TASK-0003", ("TASK-0001", "TASK-0004"))]
+    assert [(each.id, each.depends_on) for each in cards] == [
+        ("TASK-0004", ()),
+        ("TASK-0003", ("TASK-0001", "TASK-0004")),
+    ]

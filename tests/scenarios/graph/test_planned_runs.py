@@ -80,7 +80,7 @@ def test_when_the_budget_ends_first_the_verified_part_is_a_draft_and_a_retry_fin
 
 
 def test_a_conflict_with_the_base_and_the_whole_reviews_findings_go_to_a_maker(project, start):
-    asks = f'[ $SINGULAR_TASK_ID != GOAL ] || [ -e NOTES ] || echo \'{{"verdict": "request_changes"}}\' > "$MESSAGE"'
+    asks = '[ $SINGULAR_TASK_ID != GOAL ] || [ -e NOTES ] || echo \'{"verdict": "request_changes"}\' > "$MESSAGE"'
     waiting = start(
         maker=[turn("grep '<<<<<<<' a && echo both > a"), writes({"NOTES": "Why.\n"})], checker=[verdict(shell=asks)]
     )
