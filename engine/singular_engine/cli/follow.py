@@ -10,7 +10,7 @@ from singular_engine.cli import terminal
 from singular_engine.cli.ledger_lines import describe
 from singular_engine.cli.place import Place
 from singular_engine.errors import RefusedError, SingularError
-from singular_engine.model.events import Stopped
+from singular_engine.model.events import Aborted, Stopped
 from singular_engine.model.run import Reason
 from singular_engine.store import runs
 from singular_engine.store.runs import Run
@@ -56,7 +56,7 @@ class _Follower:
                 self._seen = len(run.history.events)
                 if not run.status.active:
                     return run
-                if run.message != message:
+                if run.message != message and not isinstance(run.history.events[-1], Aborted):
                     terminal.progress(f"  {(message := run.message)}", "dim")
                     if run.reason is Reason.DAILY_CAP and place.repository:
                         terminal.progress(_CAP_ADVICE.format(run.id), "yellow")

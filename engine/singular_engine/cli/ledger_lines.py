@@ -1,6 +1,7 @@
 """One line for each entry of a ledger."""
 
 from singular_engine.model import events
+from singular_engine.model.agent import Fault
 from singular_engine.model.gate import Counts, GateOutcome
 from singular_engine.model.orders import Purpose
 from singular_engine.text import counted
@@ -47,7 +48,7 @@ def _what(event: events.Event) -> str:
         case events.Blocked():
             return f"Obstacle: {event.reason}"
         case events.Made():
-            return f"Maker's turn: the change now has {counted(len(event.changes), 'file')}, tree {event.tree[:12]}"
+            return f"Maker's turn: {counted(len(event.changes), 'file')} changed, tree {event.tree[:12]}"
         case events.Gated():
             reading = event.reading
             failing = ", ".join(each.title or each.signature for each in reading.failures[:3])
@@ -59,6 +60,8 @@ def _what(event: events.Event) -> str:
             return f"Decider model: {event.ruling.remedy if event.ruling else 'no valid answer'}"
         case events.Pushed():
             return f"Not pushed: {event.error}" if event.error else f"Pushed {event.commit[:12]}"
+        case events.Interrupted(fault=Fault.CANCELLED):
+            return event.message
         case events.Interrupted():
             return f"Fault in the {event.step} step: {event.message}"
         case events.Delivered():

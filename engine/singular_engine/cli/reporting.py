@@ -71,15 +71,16 @@ def report(place: Place, run: Run, as_json: bool, with_ledger: bool) -> None:
             terminal.say(f"\nWarning: {warning}", "bold yellow")
         terminal.say("\nReceipt" + ("" if run.receipt.verified else " (not verified)"), "bold")
         for name, value in _receipt(run.receipt):
-            terminal.say(f"  {name:<16}{value}")
+            terminal.say(f"  {name:<16}{value}".rstrip())
     if with_ledger:
         terminal.say("\nLedger", "bold")
         for event in run.history:
             terminal.say(f"  {event.seq:>3}  {describe(event)}")
     if steps := list(_next_steps(run)):
         terminal.say("\nNext", "bold")
+        width, flag = max(len(command) for command, _ in steps), _whereabouts(place)
         for command, effect in steps:
-            terminal.say(f"  singular {command + _whereabouts(place):<40}  {effect}")
+            terminal.say(f"  singular {command + flag:<{width + len(flag)}}   # {effect}")
 
 
 def _next_steps(run: Run) -> Iterator[tuple[str, str]]:

@@ -19,7 +19,7 @@ from singular_engine.text import visible
 
 LONGEST_TITLE = 200
 _LONGEST_REF_PART = 250  # a file's name has 255 bytes, and git adds ".lock"
-_NEED_A_GOAL = {"fix": "which bug to fix", "implement": "what to build"}  # or the maker is paid to guess
+_NEED_A_GOAL = {"fix": "which bug to fix", "implement": "what to build"}
 
 
 def start(path: Path, kind: str, goal: str, branch: str | None, as_json: bool) -> int:
@@ -37,14 +37,14 @@ def start(path: Path, kind: str, goal: str, branch: str | None, as_json: bool) -
             control.decline(session, run_id, visible(kind), repository.repo, goal[:LONGEST_TITLE], by, stop)
         return _end(place, place.load(run_id), as_json)
 
-    if not goal and policy.recipe.source == BUILT_IN and policy.recipe.kind in _NEED_A_GOAL:
-        raise ConfigurationError(f"Say {_NEED_A_GOAL[policy.recipe.kind]}, with --goal TEXT.")
     branch = f"singular/{policy.recipe.kind}-{run_id}" if branch is None else branch
     _require_storable(branch)
     repository.require_free(branch)
     place.require_sandbox()
     for warning in policy.warnings:
         terminal.progress(f"Warning: {warning}", "yellow")
+    if not goal and policy.recipe.source == BUILT_IN and (unsaid := _NEED_A_GOAL.get(policy.recipe.kind)):
+        terminal.progress(f"Warning: no --goal says {unsaid}, so the maker must guess. Ctrl-C aborts.", "yellow")
     if repository.dirty:
         terminal.progress("Your uncommitted changes are left out, but for Singular's own configuration.", "yellow")
     spec = RunSpec(

@@ -1,0 +1,105 @@
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.programs import require
+
+SINGULAR = (sys.executable, "-P", "-m", "singular_bot.main")
+
+
+@pytest.fixture
+def start(tmp_path):
+    """Starts the demo with only these programs on PATH, among settings of an operator's that would each stop it."""
+    for name in ("bin", "tmp"):
+        (tmp_path / name).mkdir()
+    env = {
+        **{name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"},
+        "PATH": str(tmp_path / "bin"),
+        "TMPDIR": str(tmp_path / "tmp"),
+        "HOME": str(tmp_path / "operator"),
+        "COLUMNS": "100",
+        "SINGULAR_HOME": str(tmp_path / "operator"),
+        "SINGULAR_MAX_DAILY_USD": "0",
+        "SINGULAR_MAX_CONCURRENT": "many",
+    }
+    started = []
+
+    def demo(programs, *arguments):
+        for name in programs:
+            (tmp_path / "bin" / name).symlink_to(shutil.which(name))
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        started.append(subprocess.Popen((*SINGULAR, "demo", *arguments), env=env, text=True, **pipes))
+        return started[-1]
+
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job hands down an ignored one
+    yield demo
+    signal.signal(signal.SIGINT, before)
+    for process in started:
+        with process:
+            process.terminate()
+    assert list((tmp_path / "tmp").iterdir()) == []
+    assert not (tmp_path / "operator").exists()
+
+
+def read_until(process, words):
+    told = ""
+    while words not in told:
+        line = process.stdout.readline()
+        assert line, told
+        told += line
+    return told
+
+
+def test_the_story_is_told_with_only_git_and_bash_and_stays_to_be_looked_at(start):
+    demo = start(("git", "bash"))
+
+    told = rest = read_until(demo, "Ctrl-C ends the demo")
+
+    for words in (
+        "GitHub and the coding agent are simulated",
+        "Not sandboxed",
+        "labels it loop:fix",
+        "Gate on the change: failed",
+        "AssertionError: 1002 != 1000",
+        "Gate on the change: passed",
+        "Checker: approve",
+        "Pull request #2, into main",
+        "Closes #1.",
+        "CI runs the tests on it, and reports failure.",
+        "Stopped: awaiting_human (tests-changed)",
+        "/singular retry Leave the test alone.",
+        "Pull request #4, into currencies",
+        "Check run Singular: success",
+    ):
+        assert words in rest, told
+        rest = rest.partition(words)[2]
+    home, run_id = re.search(r"SINGULAR_HOME=(\S+) singular show (\w+) --json --app", told).groups()
+    env = os.environ | {"SINGULAR_HOME": home}
+    run = json.loads(subprocess.check_output((*SINGULAR, "show", run_id, "--json", "--app"), env=env))
+    assert f"is one tree: {run['treeSha']}" in told
+    demo.send_signal(signal.SIGINT)
+    assert (demo.stdout.read(), demo.wait()) == ("", 0)
+
+
+def test_a_sandboxed_demo_that_is_stopped_halfway_fails_and_leaves_nothing(start):
+    require("bwrap")
+    demo = start(("git", "bash", "bwrap"), "--exit")
+
+    assert "run in the bubblewrap sandbox" in read_until(demo, "Gate on the untouched code: passed")
+    demo.terminate()
+
+    assert "Traceback" not in demo.stdout.read()
+    assert demo.wait() == 130
+
+
+def test_a_missing_program_is_named(start):
+    demo = start(("bash",), "--exit")
+
+    assert demo.stdout.read().endswith("singular: The demo needs git on PATH.\n")
+    assert demo.wait() == 2
