@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable
 
 from singular_engine.model.gate import CaseStatus, Erosion, Inventory
 
+_WHOLE_RUN = "pytest stopped early"  # as our reporter names a failure that belongs to no file
 _SEPARATOR = re.compile(r"::| › ")
 
 
@@ -33,8 +34,8 @@ def erosion(before: Inventory, after: Inventory | None) -> Erosion:
 
 
 def _now_loads(test: str, before: Inventory, after: Inventory) -> bool:
-    """A file or suite that fails to load is reported as one test. Once it is mended, its tests take its place."""
-    inside = (f"{test}::", f"{test} › ")
+    """A folder, file or suite that fails to load is reported as one test. Once mended, its tests take its place."""
+    inside = "" if test == _WHOLE_RUN else (f"{test}::", f"{test} › ", f"{test}/")
     return before[test] is CaseStatus.FAILED and any(
         status is not CaseStatus.SKIPPED and other.startswith(inside) for other, status in after.items()
     )

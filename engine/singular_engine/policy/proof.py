@@ -39,6 +39,10 @@ def _before(facts: Facts) -> Reading:
     return facts.history.stint.gates(Purpose.BEFORE)[0].reading
 
 
+def _latest(facts: Facts, purpose: Purpose, made: Made) -> Reading:
+    return facts.history.stint.gates(purpose, made.tree)[-1].reading
+
+
 def _approved(facts: Facts, made: Made, reason: Reason) -> bool:
     return any(each.tree == made.tree and each.reason is reason for each in facts.history.round.all(Approved))
 
@@ -122,22 +126,32 @@ def _new_tests_bite(facts: Facts, made: Made) -> Shortfall | None:
     if fails_on_old_code(facts, made) is False:
         message = "The new tests pass on the old code too, so they do not show the bug."
         return Setback(kind=SetbackKind.NO_FAILING_TEST, message=message)
+    old, new = (_latest(facts, purpose, made).counts for purpose in (Purpose.RED_PROOF, Purpose.CHANGE))
+    if old and new and old.failed and new.passed <= old.passed:
+        message = "The new tests fail on the old code, but they do not run on the new code."
+        return Setback(kind=SetbackKind.NO_FAILING_TEST, message=message)
     return None
 
 
 def _coverage_grows(facts: Facts, made: Made) -> Shortfall | None:
     if not (facts.recipe.require_coverage_gain and facts.first_round):
         return None
-    before, after = _before(facts), facts.history.stint.gates(Purpose.CHANGE, made.tree)[-1].reading
+    before, after = _before(facts), _latest(facts, Purpose.CHANGE, made)
     if before.coverage is None:
         more_tests = after.counts.passed > before.counts.passed if after.counts and before.counts else made.adds_tests
         message = "The project reports no coverage, and the change adds no test that runs."
         return None if more_tests else Setback(kind=SetbackKind.NO_COVERAGE_GAIN, message=message)
-    if after.coverage is not None and after.coverage > before.coverage:
-        return None
-    now = "is no longer reported" if after.coverage is None else f"is {after.coverage:.2f}% now"
-    message = f"Coverage did not grow: it was {before.coverage:.2f}% and {now}."
-    return Setback(kind=SetbackKind.NO_COVERAGE_GAIN, message=message)
+    if after.coverage is None or after.coverage <= before.coverage:
+        now = "is no longer reported" if after.coverage is None else f"is {after.coverage:.2f}% now"
+        message = f"Coverage did not grow: it was {before.coverage:.2f}% and {now}."
+        return Setback(kind=SetbackKind.NO_COVERAGE_GAIN, message=message)
+    # Deleting or excluding uncovered lines raises the figure too, but not on the old code.
+    on_old_code = _latest(facts, Purpose.RED_PROOF, made) if made.adds_tests else before
+    told = on_old_code.outcome.green or not made.adds_tests  # tests that need the new code may not even have loaded
+    if told and on_old_code.coverage is not None and on_old_code.coverage <= before.coverage:
+        message = "The new tests do not raise the coverage of the old code. Removing or excluding lines is no gain."
+        return Setback(kind=SetbackKind.NO_COVERAGE_GAIN, message=message)
+    return None
 
 
 def _checker_approves(facts: Facts, made: Made) -> Shortfall | None:

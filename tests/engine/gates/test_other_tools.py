@@ -8,7 +8,8 @@ import pytest
 from singular_engine.gates.erosion import erosion
 from singular_engine.gates.matching import same_failure
 from singular_engine.model.gate import Counts, Erosion, GateOutcome
-from tests.support.programs import missing, require
+from tests.support import clis
+from tests.support.programs import require
 
 JEST = Path(__file__).parents[2] / "node_modules/.bin/jest"
 CALC = "exports.add = (a, b) => {\n  return a - b;\n};\nexports.half = (a) => {\n  return a / 2;\n};\n"
@@ -31,8 +32,7 @@ def javascript(request, project):
     if request.param == "node":
         prelude = 'const { describe, it } = require("node:test"); '
         return project(files | {"calc.test.js": prelude + TESTS}), "node --test"
-    if not JEST.exists():
-        missing("jest", "npm install --prefix tests")
+    clis.install()
     return project(files | {"calc.test.js": TESTS}), f"{JEST} --runInBand --cacheDirectory ../cache"
 
 

@@ -62,6 +62,23 @@ def test_a_misspelt_import_is_the_products_and_mending_it_loses_no_test(project)
     assert erosion(before, world.inventory) == Erosion()
 
 
+@pytest.mark.parametrize(
+    ("path", "text", "signature"),
+    [
+        ("tests/api/conftest.py", "import jsno\n", "tests/api"),
+        ("conftest.py", "def pytest_collection_modifyitems():\n    1 / 0\n", "pytest stopped early"),
+    ],
+)
+def test_mending_what_kept_pytest_from_collecting_loses_no_test(project, path, text, signature):
+    world = project({"tests/api/test_one.py": "def test_one():\n    pass\n", path: text})
+    broken, before = world.gate(PYTEST), world.inventory
+    world.write({path: ""})
+
+    assert signature in signatures(broken.failures)
+    assert world.gate(PYTEST).outcome is GateOutcome.PASSED
+    assert erosion(before, world.inventory) == Erosion()
+
+
 def test_tests_about_quotas_and_full_disks_are_product_failures(project):
     tests = """\
         import errno, os

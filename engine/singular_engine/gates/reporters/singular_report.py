@@ -33,8 +33,10 @@ class Recorder:
 
     def case(self, nodeid: str) -> Any:
         file, _, name = clean(nodeid).partition("::")
+        if file in ("", ".") and not name:
+            return ElementTree.SubElement(self.suite, "testcase", name="pytest stopped early", title="pytest")
         place = {"file": str(self.root / file)} if file else {}
-        return ElementTree.SubElement(self.suite, "testcase", place, name=name, title=clean(nodeid) or "pytest")
+        return ElementTree.SubElement(self.suite, "testcase", place, name=name, title=clean(nodeid))
 
     def record(self, report: Any) -> None:
         case = self.case(report.nodeid)
@@ -51,8 +53,7 @@ class Recorder:
             failure.text = "\n".join(lines if len(lines) < 400 else lines[:200] + lines[-200:])
 
     def stopped(self, why: object) -> None:
-        case = ElementTree.SubElement(self.suite, "testcase", name="pytest stopped early", title="pytest")
-        ElementTree.SubElement(case, "error", message=clean(why))
+        ElementTree.SubElement(self.case(""), "error", message=clean(why))
 
     def pytest_collection(self) -> None:
         """The file stays empty if the process dies, which shows that the tests did not all run."""
