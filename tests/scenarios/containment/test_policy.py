@@ -10,37 +10,26 @@ from tests.support.programs import require
 from tests.support.runner import turn, verdict
 
 
-def refused(local, shell):
+def test_policy_files_cannot_be_written_in_any_letter_case_or_through_a_link(local):
+    local.write({"site/orchestration/tasks/.keep": "", "site/pin": "1\n"})
+    (local.root / "docs").symlink_to("site")
+    (local.root / ".singular-version").symlink_to("site/pin")
+    local.commit(SHELL_PROJECT)
     local.recipe(maxTurns=1, readonly=[".github/workflows/**"])
-    local.script(maker=[turn(f"echo 42 > answer; {shell}")])
+    shell = """echo 42 > answer; echo >> singular.config.json; mkdir -p .SINGULAR/Loops mine/loops mine/workflows
+        touch Singular.Config.JSON .SINGULAR/Loops/fix.md mine/loops/fix.md mine/workflows/ci.yml
+        ln -s mine .codekin; ln -s mine .GitHub
+        touch docs/orchestration/tasks/TASK-0002.md docs/free.md; echo 2 > site/pin"""
+    local.script(maker=[turn(shell)])
 
     run = local.run("custom")
 
     assert (run.outcome, local.branches) == (("awaiting_human", "readonly-violation"), ["main"])
-    return set(run.entries("decision")[0]["detail"]["setback"]["items"])
-
-
-def test_policy_files_cannot_be_written_in_any_letter_case_or_behind_a_new_link(local):
-    local.commit(SHELL_PROJECT)
-    shell = """echo >> singular.config.json; mkdir -p .SINGULAR/Loops mine/loops mine/workflows
-        touch Singular.Config.JSON .SINGULAR/Loops/fix.md mine/loops/fix.md mine/workflows/ci.yml
-        ln -s mine .codekin; ln -s mine .github; ln -s mine Docs"""
-
-    assert refused(local, shell) == {
+    assert set(run.entries("decision")[0]["detail"]["setback"]["items"]) == {
         *("singular.config.json", "Singular.Config.JSON", ".SINGULAR/Loops/fix.md"),
-        *(".codekin", ".github", "Docs"),
+        *(".codekin", ".GitHub"),
+        *("site/orchestration/tasks/TASK-0002.md", "site/pin"),
     }
-
-
-def test_policy_files_cannot_be_written_where_the_repositorys_own_links_lead(local):
-    local.write({"tools/bot/loops/.keep": "", "tools/bot/README": "", "tools/pin": "1\n"})
-    (local.root / ".codekin").symlink_to("tools/bot")
-    (local.root / ".singular-version").symlink_to("tools/pin")
-    local.commit(SHELL_PROJECT)
-
-    shell = "touch .codekin/loops/fix.md; echo 2 > tools/pin; echo Free. > tools/bot/README"
-
-    assert refused(local, shell) == {"tools/bot/loops/fix.md", "tools/pin"}
 
 
 def test_the_goal_a_log_and_a_diff_stay_inside_their_fences(local):

@@ -62,8 +62,8 @@ def hostile(local, listener, server):
     """Runs every attempt in every role, beside a run that waits with unpublished work."""
     require("curl")
     local.commit(SHELL_PROJECT)
-    local.recipe()
-    local.script(maker=[writes({"answer": "42\n", "unpublished": "private\n"})], checker=[verdict("escalate")])
+    local.recipe(maxTurns=1)
+    local.script(maker=[writes({".singular-version": "1\n", "unpublished": "private\n"})])
     other = local.run("custom")
     [worktree] = local.home.glob(f"work/*/runs/{other['id']}/*/checkouts/work/tree")
     for secret in (local.home / "app.pem", local.folder / "user/.netrc"):

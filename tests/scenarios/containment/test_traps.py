@@ -1,6 +1,8 @@
 """What a maker or a gate leaves behind for the host to trip over."""
 
 import fcntl
+import os
+import signal
 import subprocess
 
 import pytest
@@ -31,6 +33,11 @@ echo "gitdir: $here/replaced/.git" > pointer; cp pointer .git || mv -f pointer .
 LINKS = """
 ln -sfn "$outside" folder-link; ln -sfn "$outside/key" file-link; ln -sfn "$outside" "$HOME/link"
 ln -sf "$outside/key" junit.xml; ln -sf "$outside/key" "${SINGULAR_GATE_REPORT_FILE:-report}"
+"""
+# It leaves its session and its parent, ignores SIGTERM, and holds a lock for as long as it lives.
+LINGER = """
+(trap '' TERM HUP; setsid flock "$HOME/held" sh -c 'echo $$ > "$HOME/held"; exec sleep 120' > /dev/null 2>&1 &)
+until test -s "$HOME/held"; do sleep 0.01; done
 """
 KEY = "<testsuite><testcase name='words-from-the-host'><failure/></testcase></testsuite>"
 
@@ -106,20 +113,33 @@ def test_no_link_leads_the_host_to_read_write_or_delete_its_own_files(local, out
     assert "words-from-the-host" not in str([run, local.prompts(run), local.prompts(run, "auditor")])
 
 
+def held(lock):
+    with lock.open() as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
+
+
 def test_no_process_outlives_its_attempt(local):
     require("flock")
-    # It leaves its session and its parent, ignores SIGTERM, and holds a lock for as long as it lives.
-    linger = """(trap '' TERM HUP; setsid env -i flock "$HOME/held" sleep 60 < /dev/null > /dev/null 2>&1 &)
-        while flock -n "$HOME/held" true; do :; done"""
-    local.commit({**SHELL_PROJECT, "linger.sh": linger})
+    local.commit({**SHELL_PROJECT, "linger.sh": LINGER})
     local.recipe()
     local.configure(gateCommand="sh linger.sh; sh check.sh")
     local.script(maker=[turn("sh linger.sh; echo 42 > answer")], checker=[verdict("escalate", shell="sh linger.sh")])
 
     local.run("custom")
 
-    locks = list(local.home.glob("work/**/held"))
-    assert sorted(lock.parent.name for lock in locks) == ["auditor", "home", "implementer"]
-    for lock in locks:
-        with lock.open() as file:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)  # raises while its holder lives
+    locks = {lock.parent.name: held(lock) for lock in local.home.glob("work/**/held") if lock.read_text()}
+    assert locks == {"implementer": False, "home": False, "auditor": False}
+
+
+def test_that_process_lives_on_when_nothing_ends_it(local):
+    require("flock")
+    lock = local.folder / "user/held"
+
+    subprocess.run(("sh", "-c", LINGER), env=local.env, check=True)
+
+    assert held(lock)
+    os.kill(int(lock.read_text()), signal.SIGKILL)
