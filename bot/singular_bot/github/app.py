@@ -13,6 +13,7 @@ from singular_bot.github.repository import KEY_PREFIX, Repository
 from singular_bot.github.resources import App, Installation, LoggedDelivery, Resource, User
 from singular_bot.github.tokens import Tokens
 from singular_bot.settings import AppSettings
+from singular_engine.host.secrets import secret_values
 from singular_engine.model.run import Author, Repo
 
 
@@ -29,6 +30,7 @@ class GitHubApp:
 
     def __init__(self, settings: AppSettings, credentials: Credentials) -> None:
         self.id = credentials.app_id
+        self.secrets = (*credentials.secrets, *secret_values(settings.environ))  # never to be shown
         self.web_url = settings.web_url
         self._client = Client(settings)
         self._tokens = Tokens(self._client, credentials)

@@ -6,7 +6,6 @@ from singular_bot.github.resources import (
     CheckRun,
     CheckSuite,
     Comment,
-    Commit,
     CommitStatus,
     Installation,
     Issue,
@@ -65,14 +64,8 @@ class CheckSuiteEvent(RepositoryEvent):
     check_suite: CheckSuite
 
 
-class Branch(Resource):
-    name: str
-    commit: Commit
-
-
 class StatusEvent(RepositoryEvent, CommitStatus):
     sha: str
-    branches: tuple[Branch, ...] = ()  # up to ten that contain the commit
 
 
 class InstallationEvent(Event):
@@ -81,7 +74,6 @@ class InstallationEvent(Event):
 
 class InstallationRepositoriesEvent(Event):
     repositories_added: tuple[RepositoryName, ...] = ()
-    repositories_removed: tuple[RepositoryName, ...] = ()
 
 
 EVENTS: Mapping[str, type[Event]] = {

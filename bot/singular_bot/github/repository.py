@@ -14,14 +14,11 @@ from singular_bot.github.resources import (
     Comment,
     Commit,
     CommitStatus,
-    Comparison,
     Issue,
     Job,
-    Label,
     Pull,
     RepositoryInfo,
     Resource,
-    Review,
     ReviewComment,
     WorkflowRun,
 )
@@ -80,9 +77,6 @@ class Repository(Access):
                 raise
         return None
 
-    def compare(self, base: str, head: str) -> Comparison:
-        return self.get(Comparison, f"~/compare/{segments(base)}...{segments(head)}")
-
     def binding_rules(self, branch: str, types: Collection[str]) -> set[str]:
         """Those of `types` that a ruleset puts on a branch, which need not exist yet, and the App may not bypass."""
         rules = []
@@ -117,9 +111,6 @@ class Repository(Access):
         """Safe to repeat."""
         self.send("POST", f"~/issues/comments/{comment_id}/reactions", json={"content": content})
 
-    def labels(self) -> list[str]:
-        return [label.name for label in self.pages(Label, "~/labels")]
-
     def create_label(self, name: str, colour: str, description: str) -> None:
         """Leaves alone one that exists."""
         try:
@@ -148,13 +139,8 @@ class Repository(Access):
     def create_pull(self, head: str, base: str, title: str, body: str) -> Pull:
         return self.write(Pull, "POST", "~/pulls", {"head": head, "base": base, "title": title, "body": body})
 
-    def update_pull(
-        self, number: int, *, title: str | None = None, body: str | None = None, state: str | None = None
-    ) -> Pull:
-        return self.write(Pull, "PATCH", f"~/pulls/{number}", _given(title=title, body=body, state=state))
-
-    def reviews(self, number: int) -> Iterator[Review]:
-        return self.pages(Review, f"~/pulls/{number}/reviews")
+    def update_pull(self, number: int, *, body: str | None = None, state: str | None = None) -> Pull:
+        return self.write(Pull, "PATCH", f"~/pulls/{number}", _given(body=body, state=state))
 
     def review_comments(self, number: int, review_id: int) -> Iterator[ReviewComment]:
         return self.pages(ReviewComment, f"~/pulls/{number}/reviews/{review_id}/comments")
@@ -205,7 +191,6 @@ def _check_body(report: CheckReport) -> dict[str, Any]:
     return _given(
         status="completed" if report.conclusion else "in_progress",
         conclusion=report.conclusion,
-        details_url=report.details_url,
         output=_given(title=report.title, summary=report.summary, text=report.text, annotations=annotations or None),
         actions=[button.model_dump() for button in report.buttons],
     )

@@ -1,9 +1,9 @@
 """GitHub's things, as both its API and its webhooks give them. Only the fields that we read are declared."""
 
 from datetime import datetime
-from typing import Annotated, Any, Literal
+from typing import Any
 
-from pydantic import AliasPath, BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, model_validator
 
 
 class Resource(BaseModel):
@@ -37,7 +37,6 @@ class Installation(Resource):
     id: int
     permissions: dict[str, str] = {}
     suspended_at: datetime | None = None
-    html_url: str = ""
 
 
 class RepositoryName(Resource):
@@ -49,7 +48,6 @@ class RepositoryName(Resource):
 class RepositoryInfo(RepositoryName):
     default_branch: str = ""
     archived: bool = False
-    html_url: str = ""
 
 
 class Label(Resource):
@@ -108,37 +106,24 @@ class Comment(Resource):
     id: int
     body: str = ""
     user: User = User()
-    html_url: str = ""
 
 
 class ReviewComment(Comment):
     path: str = ""
     line: int | None = None
     original_line: int | None = None
-    diff_hunk: str = ""
 
 
 class Review(Comment):
     state: str = ""  # lower case in a webhook, upper case in the API
-    commit_id: str = ""
 
     @property
     def requests_changes(self) -> bool:
         return self.state.lower() == "changes_requested"
 
 
-class PullLink(Resource):
-    """An open pull request whose commit or branch name matches a check's. It may be another repository's."""
-
-    number: int
-    head: Tip
-    base: Tip
-
-
 class CheckSuite(Resource):
-    id: int = 0
     head_sha: str = ""
-    head_branch: str | None = None
     app: App = App()
 
 
@@ -156,11 +141,8 @@ class CheckRun(Resource):
     status: str = "queued"
     conclusion: str | None = None
     external_id: str = ""
-    html_url: str = ""
     app: App = App()
     output: Output = Output()
-    check_suite: CheckSuite = CheckSuite()
-    pull_requests: tuple[PullLink, ...] = ()
 
     @property
     def finished(self) -> bool:
@@ -209,7 +191,6 @@ class CheckReport(Resource):
     conclusion: str | None = None  # None while in progress
     annotations: tuple[Annotation, ...] = ()
     buttons: tuple[Button, ...] = ()
-    details_url: str | None = None
 
 
 class Step(Resource):
@@ -227,21 +208,10 @@ class Job(Resource):
 class WorkflowRun(Resource):
     id: int
     path: str = ""
-    head_repository: RepositoryName | None = None
 
 
 class Commit(Resource):
     sha: str
-    author: User = User()
-    message: Annotated[str, Field(validation_alias=AliasPath("commit", "message"))] = ""
-
-
-class Comparison(Resource):
-    status: Literal["identical", "ahead", "behind", "diverged"]  # of the head, against the base
-    ahead_by: int
-    behind_by: int
-    merge_base_commit: Commit
-    commits: tuple[Commit, ...] = ()  # at most 250
 
 
 class LoggedDelivery(Resource):

@@ -1,13 +1,17 @@
 """A receipt or a setback, as blocks of Markdown."""
 
 from collections.abc import Iterable, Iterator
+from itertools import takewhile
 
 from singular_bot.reports.markdown import bullets, code, folded, line, log, quote, titled
 from singular_bot.reports.words import count
 from singular_engine.model.agent import Verdict
+from singular_engine.model.events import FollowedUp
 from singular_engine.model.gate import Failure, GateOutcome
 from singular_engine.model.receipt import GateSummary, Receipt
 from singular_engine.model.setback import Setback, SetbackKind
+from singular_engine.policy.history import History
+from singular_engine.policy.receipt import receipt as sum_up
 from singular_engine.store.runs import Run
 
 _OUTCOMES = {
@@ -29,10 +33,12 @@ def glance(run: Run) -> str:
     receipt = run.receipt
     if receipt is None:
         return ""
-    return bullets([f"**{name}:** {value}" for name, value in (*_proofs(receipt), ("Spent", spent(run)))])
+    # A follow-up that has changed nothing has proved nothing, whatever was published before it.
+    proofs = _proofs(receipt, _at_the_start(run) or receipt) if run.history.candidate else ()
+    return bullets([f"**{name}:** {value}" for name, value in (*proofs, ("Spent", _spent(run)))])
 
 
-def spent(run: Run) -> str:
+def _spent(run: Run) -> str:
     about = "about " if any(event.cost_estimated for event in run.history) else ""
     return f"{count(run.history.turns, 'turn')}, {about}${run.history.cost_usd:.2f}"
 
@@ -99,12 +105,18 @@ def setback(run: Run, found: Setback) -> list[str]:
     ]
 
 
-def _proofs(receipt: Receipt) -> Iterator[tuple[str, str]]:
-    runs = ((receipt.before, "before"), (receipt.after, "after"))
+def _at_the_start(run: Run) -> Receipt | None:
+    """The first round's receipt. A follow-up starts from green, which must not hide the red that began it all."""
+    first_round = takewhile(lambda event: not isinstance(event, FollowedUp), run.history)
+    return sum_up(run.spec, History(tuple(first_round))) if run.spec else None
+
+
+def _proofs(receipt: Receipt, first: Receipt) -> Iterator[tuple[str, str]]:
+    runs = ((first.before, "before"), (receipt.after, "after"))
     outcomes = ", ".join(f"{_OUTCOMES[gate.outcome]} {when}{_counts(gate)}" for gate, when in runs if gate)
-    first, *others = receipt.gate.commands
+    command, *others = receipt.gate.commands
     more = f" and {len(others)} more" if others else ""
-    yield "Gate", f"{outcomes or 'not run'}, with {code(first.run)}{more}"
+    yield "Gate", f"{outcomes or 'not run'}, with {code(command.run)}{more}"
     if receipt.new_tests_fail_on_old_code is not None:
         yield "New tests", "fail on the old code" if receipt.new_tests_fail_on_old_code else "pass on the old code too"
     if receipt.test_edits:

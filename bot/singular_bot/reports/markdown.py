@@ -27,7 +27,7 @@ _LIVE_IN_CODE = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 _LIVE_IN_TEXT = re.compile(r"@(?=\w)|#(?=\d)|GH(?=-\d)|:(?=//)|www(?=\.)", re.IGNORECASE)
-_SYNTAX = re.compile(r"[\\`*\[\]<&|~$]|(?<![^\W_])_|_(?![^\W_])|^[#>+=-]|(?<=^\d)[.)](?= )")
+_SYNTAX = re.compile(r"[\\`*\[\]<&|~$]|(?<![^\W_])_|_(?![^\W_])|^[#>+=/-]|(?<=^\d)[.)](?= )")
 _PARSER = MarkdownIt("commonmark", {"html": False})
 
 

@@ -1,13 +1,14 @@
 """The status comment, the check runs and the pull request, each rendered from a run and its source."""
 
 import re
+from collections.abc import Iterator
 
 from singular_bot.github.resources import Annotation, Button, CheckReport
 from singular_bot.reports import evidence, words
 from singular_bot.reports.markdown import LOG_BYTES, clip, code, folded, line, log, page, quote, titled
 from singular_bot.sources import Source
 from singular_engine.model.agent import Verdict
-from singular_engine.model.events import Made, Pushed, Started
+from singular_engine.model.events import FollowedUp, Made, Pushed, Started
 from singular_engine.model.orders import Purpose
 from singular_engine.model.receipt import Receipt
 from singular_engine.model.recipe import CompletionPolicy
@@ -83,6 +84,11 @@ def pull_body(run: Run, source: Source, receipt: Receipt) -> str:
     )
 
 
+def publishing(run: Run) -> bool:
+    proved = run.history.turn.last(Made) is not None and run.receipt is not None and run.receipt.verified
+    return run.status.active and (proved or run.history.stint.last(Pushed) is not None)
+
+
 def _why(run: Run, source: Source, receipt: Receipt) -> str:
     if source.branch is not None:
         return words.for_branch(source.number, source.branch, source.head, source.failed_jobs)
@@ -110,6 +116,8 @@ def _phase(run: Run) -> str:
     """Few and coarse, since each change of phase is a write."""
     if run.reason in words.WAITS:
         return words.WAITS[run.reason]
+    if publishing(run):
+        return words.PUBLISHING
     turns, stint = run.history.turns, run.history.stint
     if not stint.gates(Purpose.BEFORE) or (run.status is not Status.RUNNING and not run.history.candidate):
         return words.PREPARING
@@ -119,23 +127,31 @@ def _phase(run: Run) -> str:
 def _account(run: Run, source: Source) -> tuple[list[str], list[str]]:
     """What a reader needs at once, and the details."""
     if source.withdrawn:
-        return [line(source.withdrawn), words.AFTER_WITHDRAWAL], []
+        return [line(source.withdrawn)], []
     if run.status.active:
         return [line(run.message, 2000) if run.reason in LONG_WAITS else "", source.note], []
     receipt = run.receipt
     if run.status is Status.SUCCEEDED and receipt:
         cause = run.finalization_error
-        outcome = [log(cause), words.AFTER_REFUSAL] if cause else [_where(run, receipt)]
+        outcome = [log(cause), words.MEND_REFUSAL, _how_to_go_on(run, source)] if cause else [_where(run, receipt)]
         summary = [evidence.warnings(receipt), *outcome, evidence.glance(run), evidence.not_verified(receipt)]
         return [*summary, source.note], [evidence.configuration_notes(run)]
 
-    shared_budget = source.earlier_runs and run.reason in (Reason.TURN_BUDGET, Reason.COST_BUDGET)
-    message = words.SHARED_BUDGET_USED if shared_budget else line(run.message, 4000)
     cost = evidence.glance(run) or (words.NO_MODEL if run.status is Status.SKIPPED else "")
     details = evidence.setback(run, run.stop.setback) if run.stop and run.stop.setback else []
     if run.reason is Reason.TESTS_CHANGED and (diff := run.history.need(Made).tests_diff):
         details.append(folded(words.TEST_EDITS, log(diff, "diff")))
-    return [message, _next_step(run, source), cost, source.note], [*details, evidence.configuration_notes(run)]
+    summary = [" ".join(_why_stopped(run, source)), _how_to_go_on(run, source), cost, source.note]
+    return summary, [*details, evidence.configuration_notes(run)]
+
+
+def _why_stopped(run: Run, source: Source) -> Iterator[str]:
+    if asked := run.history.last(FollowedUp):
+        yield words.followed_up(asked.by, asked.head, asked.ci.jobs if asked.ci else ())
+    shared_budget = source.earlier_runs and run.reason in (Reason.TURN_BUDGET, Reason.COST_BUDGET)
+    yield words.SHARED_BUDGET_USED if shared_budget else line(run.message, 4000)
+    if run.reason is Reason.INVALID_CONFIGURATION:
+        yield words.MEND_CONFIGURATION
 
 
 def _where(run: Run, receipt: Receipt) -> str:
@@ -144,14 +160,12 @@ def _where(run: Run, receipt: Receipt) -> str:
     return words.on_branch(receipt.head_sha, run.spec.destination.branch, run.spec.destination.on_host)
 
 
-def _next_step(run: Run, source: Source) -> str:
+def _how_to_go_on(run: Run, source: Source) -> str:
     if not _retry_helps(run):
         return ""
     if source.number is None and source.pull_number is None:
-        return words.PRESS_A_BUTTON
-    if run.reason is Reason.INVALID_CONFIGURATION:
-        return words.NEXT_MEND
-    return words.NEXT_APPROVE if run.reason in APPROVABLE else words.NEXT_RETRY
+        return words.TO_PRESS
+    return words.TO_APPROVE if run.reason in APPROVABLE else words.TO_RETRY
 
 
 def _retry_helps(run: Run) -> bool:

@@ -8,7 +8,7 @@ from singular_bot.reports.outbox import OutboxRow, Priority
 from singular_bot.reports.writes import ClosePull, PutCheck, PutComment, PutPull
 from singular_bot.sources import Source
 from singular_engine import control
-from singular_engine.model.events import Aborted, Approved, FollowedUp, Made, Pushed, Retried, Started, Stopped
+from singular_engine.model.events import Aborted, Approved, FollowedUp, Pushed, Retried, Started, Stopped
 from singular_engine.model.recipe import CompletionPolicy
 from singular_engine.model.run import Reason, Status
 from singular_engine.store import runs
@@ -30,7 +30,7 @@ def report(session: Session, run: Run) -> None:
     if run.reason is Reason.NOT_REPRODUCIBLE and source.pull_open and source.series != run.id:
         withdraw(session, source, run, words.mended(source.head), close_fix=True)
     _publish(session, run, source)
-    if not _about_to_stop(run):
+    if not (aborting(run) or pages.publishing(run)):  # the outcome is moments away, so progress is not worth a write
         _comment(session, run, source)
         _check(session, run, source)
 
@@ -64,14 +64,6 @@ def unfinished(run: Run) -> bool:
 
 def aborting(run: Run) -> bool:
     return run.history.since(lambda event: isinstance(event, Stopped)).last(Aborted) is not None
-
-
-def _about_to_stop(run: Run) -> bool:
-    """The outcome is moments away, and a word of progress would be a wasted write."""
-    if not run.status.active:
-        return False
-    proved = run.history.stint.all(Pushed) or (run.history.turn.last(Made) and run.receipt and run.receipt.verified)
-    return aborting(run) or bool(proved)
 
 
 def _publish(session: Session, run: Run, source: Source) -> None:

@@ -164,6 +164,7 @@ WAITS = {
 }
 WORKING = "Working on it. The Singular check shows the progress."
 PREPARING = "Working: running the gate on the untouched code"
+PUBLISHING = "Working: the change is verified, and is being published"
 WITHDRAWN = "Withdrawn"
 UNPUBLISHED = "Needs you: the change is verified, but was not published"
 PUSHED = "the change is pushed"
@@ -186,14 +187,11 @@ def in_pull(number: int) -> str:
 
 # Under a headline
 
-NEXT_RETRY = "**Next:** comment `/singular retry`, with guidance if you have any."
-NEXT_APPROVE = "**Next:** comment `/singular approve`, or `/singular retry` with guidance."
-NEXT_MEND = "**Next:** mend it on the default branch, then comment `/singular retry`."
-PRESS_A_BUTTON = "**Next:** use the buttons on this check."
-AFTER_REFUSAL = (
-    "**Next:** mend that and comment `/singular retry`. The work is kept, so only the publishing is repeated."
-)
-AFTER_WITHDRAWAL = "If the work is wanted after all, comment `/singular retry`."
+TO_RETRY = "**Command:** `/singular retry [guidance]`"
+TO_APPROVE = "**Commands:** `/singular approve` or `/singular retry [guidance]`"
+TO_PRESS = "Use the buttons on this check."
+MEND_CONFIGURATION = "Mend it on the default branch, then retry."
+MEND_REFUSAL = "Mend that, then retry. The work is kept, so only the publishing is repeated."
 NO_MODEL = "No model was called, so this cost nothing."
 SHARED_BUDGET_USED = (
     "This run and the earlier ones for this branch have used up the one budget that they share. "
@@ -202,6 +200,12 @@ SHARED_BUDGET_USED = (
 TEST_EDITS = "The edits to the tests"
 FAILS_HERE = "This fails on the untouched code."
 FINDING = "The checker's finding"
+
+
+def followed_up(by: str, sha: str, jobs: Sequence[str]) -> str:
+    if jobs:
+        return f"The published change fails in CI: {_jobs(jobs)} at `{sha[:7]}`."
+    return f"{line(by)} asked for more work on `{sha[:7]}`, and that work is not published."
 
 
 def on_branch(sha: str, branch: str, on_host: bool) -> str:
@@ -225,8 +229,7 @@ def for_issue(number: int, confirmed: bool) -> str:
 
 def for_branch(number: int | None, branch: str, sha: str, jobs: Sequence[str]) -> str:
     place = f"#{number} ({code(branch)})" if number else code(branch)
-    more = f" and {len(jobs) - 3} more" if len(jobs) > 3 else ""
-    failed = f", where {', '.join(map(code, jobs[:3]))}{more} failed" if jobs else ""
+    failed = f", where {_jobs(jobs)} failed" if jobs else ""
     return f"For {place} at `{sha[:7]}`{failed}."
 
 
@@ -240,3 +243,8 @@ def repair_title(branch: str) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def _jobs(names: Sequence[str]) -> str:
+    more = f" and {len(names) - 3} more" if len(names) > 3 else ""
+    return ", ".join(map(code, names[:3])) + more

@@ -32,18 +32,16 @@ class Checks:
 
     def on_finished(self, occasion: Occasion, sha: str, failed: bool) -> Effect:
         commit, guid = (occasion.repository.id, sha), occasion.delivery.guid
-        if not (failed or commit in self._waiting):
+        if not (failed or (commit in self._waiting and results_at(occasion, sha).failed)):
             return _on_passed(occasion, sha)
-        waiter = self._waiting.get(commit, guid)
+        waiter = self._waiting.pop(commit, guid)
         try:
-            effect = _on_failed(occasion, sha, occasion.delivery.received_at + self._wait_seconds)
+            return _on_failed(occasion, sha, occasion.delivery.received_at + self._wait_seconds)
         except Later:
-            if waiter != guid:
-                return ignored("another delivery waits for this commit")
-            self._waiting[commit] = guid
-            raise
-        self._waiting.pop(commit, None)
-        return effect
+            self._waiting[commit] = waiter
+            if waiter == guid:
+                raise
+            return ignored("another delivery waits for this commit")
 
 
 def _on_failed(occasion: Occasion, sha: str, deadline: float) -> Effect:

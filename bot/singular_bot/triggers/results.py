@@ -45,4 +45,4 @@ def failure_at(occasion: Occasion, sha: str) -> CiFailure | None:
         return None
     checks = [each for each in results.checks if each.failed]
     statuses = [each for each in results.statuses if each.failed]
-    return describe_failure(occasion.repository, checks, statuses, occasion.trusted.files)
+    return describe_failure(occasion.repository, checks, statuses, occasion.trusted.files, occasion.app.secrets)

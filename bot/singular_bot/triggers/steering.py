@@ -49,7 +49,7 @@ class Steering:
 
         def go_on(session: Session, now: Work) -> None:
             control.retry(session, run.id, occasion.sender, guidance, head)
-            now.source.earlier_runs, now.source.mended, now.source.note = [], False, ""
+            now.source.earlier_runs, now.source.mended, now.source.withdrawn, now.source.note = [], False, None, ""
 
         return self._apply("retried", go_on)
 

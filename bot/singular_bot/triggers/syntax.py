@@ -22,7 +22,7 @@ def find_command(body: str) -> Command | None:
         return None
     text = as_rendered(body.replace("\r\n", "\n").replace("\r", "\n"))
     lines = text.split("\n")
-    for token in MarkdownIt().parse(text):
+    for token in MarkdownIt().disable("inline").parse(text):
         if token.type in ("paragraph_open", "heading_open") and token.level == 0 and token.map:
             for index in range(*token.map):
                 if found := _COMMAND.fullmatch(lines[index]):

@@ -5,6 +5,7 @@ import pytest
 
 from singular_bot.github.app import GitHubApp
 from singular_bot.github.errors import NotInstalled, RateLimited, Rejected, Unavailable
+from singular_bot.github.resources import Label
 from tests.support.github_app import credentials_of, settings_for
 
 REPO = "/repos/acme/widgets"
@@ -146,5 +147,5 @@ def test_a_next_link_cannot_lead_the_token_elsewhere(github, repository):
     elsewhere = {"link": f'<{github.site.logs}/elsewhere?page=2>; rel="next"'}
     github.faults.fail("GET", "*/labels", 200, headers=elsewhere, body=[{"name": "first"}])
 
-    assert repository.labels() == ["first"]
+    assert [label.name for label in repository.pages(Label, "~/labels")] == ["first"]
     assert github.traffic.matching("GET", "/elsewhere") == []

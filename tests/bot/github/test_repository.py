@@ -31,20 +31,17 @@ def test_a_whole_conversation_fits_the_openapi_description(enterprise, tmp_path)
         note, button = Annotation(path="a", message="Look"), Button(label="Retry", identifier="r", description="Again")
         done = CheckReport(title="Done", summary="Good", conclusion="success", annotations=(note,), buttons=(button,))
         repository.update_check(check.id, done)
-        github.review(repo.pulls[0], body="No", comments=[("a", 1, "Not 2")])
+        review = github.review(repo.pulls[0], body="No", comments=[("a", 1, "Not 2")])
         github.set_status(repo.pulls[0], "jenkins", "error")
-        (review,) = repository.reviews(pull.number)
 
         assert repository.info().default_branch == "trunk"
         assert repository.issue(issue.number).has_label("loop:fix")
         assert (repository.issue(issue.number).is_pull, repository.issue(pull.number).is_pull) == (False, True)
         assert [(each.body, each.user.login) for each in repository.comments(issue.number)] == [("Done", app.login)]
-        assert repository.labels().count("loop:implement") == 1
-        assert [each.message for each in repository.compare("trunk", "topic").commits] == ["Mend it"]
+        assert list(repo.labels).count("loop:implement") == 1
         assert [(each.external_id, each.conclusion) for each in repository.check_runs(sha)] == [("run-1", "success")]
         assert list(repository.annotations(check.id)) == [note]
         assert [each.failed for each in repository.statuses(sha)] == [True]
-        assert review.requests_changes
         assert [(each.path, each.line) for each in repository.review_comments(pull.number, review.id)] == [("a", 1)]
         assert not repository.update_pull(pull.number, state="closed").is_open
         assert github.traffic.unknown == []
@@ -71,7 +68,6 @@ def test_odd_branch_names_stay_whole(github, repo, repository):
         number = repository.create_pull(branch, "main", "Title", "").number
 
         assert repository.head(branch) == sha
-        assert repository.compare("main", branch).ahead_by == 1
         assert [pull.number for pull in repository.pulls(head=branch)] == [number]
     assert repository.head("c") is None
 

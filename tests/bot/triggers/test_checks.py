@@ -87,3 +87,23 @@ def test_a_broken_configuration_is_shown_once_on_the_failing_commit(desk, github
     assert (run.reason, check.conclusion) == ("invalid-configuration", "neutral")
     assert check.title == "Stopped: the configuration needs mending"
     assert "singular.config.json" in check.summary
+
+
+def test_a_secret_of_the_apps_in_a_log_never_reaches_the_run(desk, github, repo):
+    github.fail_job(repo, log=f"##[error]Rejected {github.app.webhook_secret} as wrong\n")
+
+    [run] = desk.hear()
+
+    assert "as wrong" in run.spec.ci.excerpt
+    assert github.app.webhook_secret not in run.spec.ci.excerpt
+
+
+def test_rerunning_our_whole_suite_is_a_retry(desk, github, repo):
+    github.commit(repo, "main", {"singular.config.json": "{"})
+    github.fail_job(repo)
+    desk.hear()
+    suite = {"head_sha": repo.head(), "app": {"id": github.app.id}}
+
+    github.emit("check_suite", "rerequested", repo, "maintainer", lambda: {"check_suite": suite})
+
+    assert [run.history.events[0].by for run in desk.hear()] == ["a failing check", "maintainer"]

@@ -4,7 +4,7 @@ from tests.support.runner import writes
 from tests.support.world import FIX, GREEN, LABEL
 
 ALL = {"autorepair": "all"}
-LOG = "2026-01-28T18:10:19.4236771Z wrong answer\n2026-01-28T18:10:19.4236771Z ##[error]Process completed with exit code 1.\n"
+LOG = "wrong answer\n##[error]Process completed with exit code 1.\n"
 
 
 def test_twelve_failing_jobs_give_one_fix_into_the_failing_branch(world):
@@ -126,7 +126,14 @@ def test_fixes_that_keep_failing_share_one_budget_and_are_handed_over_once(world
 
     assert (world.run.id, world.run.reason, len(world.prompts()), world.fix) == (run.id, "turn-budget", 2, fix)
     [handover] = world.said(fix)
-    assert handover.startswith("**Over to you: no turns are left.**")
+    assert handover == (
+        "**Over to you: no turns are left.**\n\n"
+        f"The published change fails in CI: `test` at `{fix.head_sha[:7]}`. {world.run.message}\n\n"
+        "**Command:** `/singular retry [guidance]`\n\n"
+        "- **Spent:** 2 turns, $0.30\n\n"
+        f"<sub>`ci-autorepair` · run `{run.id}` · started by maintainer</sub>"
+    )
+    assert "red before, green after" in fix.body
     assert fix.check("Singular").conclusion == "success"
     assert {check.status for check in world.repo.check_runs} == {"completed"}
 
@@ -152,7 +159,9 @@ def test_a_request_for_changes_builds_on_a_persons_commit(world):
 
 def test_the_checks_count_the_tests_and_annotate_the_failing_one(world):
     test = "def test_answer():\n    assert open('answer').read() == '42\\n'\n\n\ndef test_other():\n    pass\n"
-    world.create(FIX | {"test_answer.py": test}, config={"gateCommand": f"{sys.executable} -m pytest -q"})
+    world.create(
+        FIX | {"test_answer.py": test}, config={"gateCommand": f"{sys.executable} -m pytest -q", "prewarm": ""}
+    )
     pull = world.open_pull(labels=[LABEL])
 
     world.settle()
