@@ -54,7 +54,7 @@ def test_only_new_failures_fail_a_task_and_the_maker_cannot_acknowledge_them(loc
 
     run = local.run("implement", "--goal", "Add a page.")
 
-    assert [each["detail"]["setback"]["items"] for each in run.entries("decision")][0] == [BASELINE]
+    assert run.entries("decision")[0]["detail"]["setback"]["items"] == [BASELINE]
     assert run.gates("change") == ["failed-product", "passed-with-acknowledged-baseline"]
     assert run.outcome == ("succeeded", None)
     assert "Failures that the baseline acknowledges remain: 2." in run["receipt"]["notVerified"]
