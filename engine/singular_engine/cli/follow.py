@@ -9,7 +9,7 @@ from singular_engine.cli.hosting import Hosting
 from singular_engine.cli.ledger_lines import describe_in
 from singular_engine.cli.place import Place
 from singular_engine.errors import RefusedError
-from singular_engine.model.events import Stopped
+from singular_engine.model.events import Aborted, Stopped
 from singular_engine.model.run import Reason
 from singular_engine.store import ledger, runs
 from singular_engine.store.runs import Run
@@ -55,7 +55,7 @@ class _Follower:
                         terminal.progress(f"  {describe_in(run.root, task, event)}")
                 if not run.status.active:
                     return run
-                if run.message != message:
+                if run.message != message and not isinstance(run.history.events[-1], Aborted):
                     terminal.progress(f"  {(message := run.message)}", "dim")
                     if run.reason is Reason.DAILY_CAP and place.repository:
                         terminal.progress(_CAP_ADVICE.format(run.id), "yellow")

@@ -76,7 +76,7 @@ def report(place: Place, run: Run, as_json: bool, with_ledger: bool) -> None:
             terminal.say(f"\nWarning: {warning}", "bold yellow")
         terminal.say("\nReceipt" + ("" if run.receipt.verified else " (not verified)"), "bold")
         for name, value in _receipt(run.receipt):
-            terminal.say(f"  {name:<16}{value}")
+            terminal.say(f"  {name:<16}{value}".rstrip())
     if with_ledger:
         terminal.say("\nLedger", "bold")
         with place.database.read() as session:
@@ -84,8 +84,9 @@ def report(place: Place, run: Run, as_json: bool, with_ledger: bool) -> None:
         terminal.say("\n".join(f"  {event.seq:>3}  {describe_in(run.root, task, event)}" for task, event in entries))
     if steps := list(_next_steps(run)):
         terminal.say("\nNext", "bold")
+        width, flag = max(len(command) for command, _ in steps), _whereabouts(place)
         for command, effect in steps:
-            terminal.say(f"  singular {command + _whereabouts(place):<40}  {effect}")
+            terminal.say(f"  singular {command + flag:<{width + len(flag)}}   # {effect}")
 
 
 def _next_steps(run: Run) -> Iterator[tuple[str, str]]:
