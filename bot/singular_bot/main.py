@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
-from singular_engine.cli import graph_commands  # noqa: F401 - importing it adds its commands
-from singular_engine.cli import setup_commands
+from singular_engine.cli import graph_commands, setup_commands  # noqa: F401 - importing adds their commands
 from singular_engine.cli.app import app, invoke
 
 if TYPE_CHECKING:

@@ -102,13 +102,13 @@ def _graph_settings(values: dict[str, Any]) -> dict[str, Any]:
 
 
 def _area(name: str, value: object) -> tuple[str, ...]:
-    """No paths means every file, as in a task's scope."""
+    """The top of the repository is the empty path."""
     key = quoted(f"areas.{name}")
     written = _AREA.read(CONFIG_PATH, key.strip("`"), value)
     paths = [
         relative_path(f"{CONFIG_PATH}: {key}", path) for path in ([written] if isinstance(written, str) else written)
     ]
-    return () if EVERYTHING in paths else tuple(dict.fromkeys(paths))
+    return ("",) if EVERYTHING in paths else tuple(dict.fromkeys(paths))
 
 
 def _runner(written: str) -> str | None:

@@ -13,6 +13,7 @@ _LABEL = re.compile(
     r"(?::(?:[*_]{1,3}(?=\s|$))?\s*(?P<value>.*)|$)",
     re.IGNORECASE,
 )
+_OTHER_KEY = re.compile(r"(?!(?i:task)-\d)(?:[A-Z][\w -]{0,60}:|[\w *()/-]{1,60}:[*_]*(?:\s|$))")
 
 
 @dataclass
@@ -27,7 +28,7 @@ class Block:
 
 
 def outline(text: str, keys: frozenset[str]) -> list[Block]:
-    """`keys` start a block wherever they stand. Other keys do unless they are indented, as a wrapped line is."""
+    """`keys` start a block wherever they stand. Other keys do unless they are indented under a bullet."""
     blocks: list[Block] = []
     wraps = False
     lines = iter(re.sub(r"(?ms)^[ \t]*<!--.*?(?:-->|\Z)", "", text).split("\n"))
@@ -47,8 +48,8 @@ def outline(text: str, keys: frozenset[str]) -> list[Block]:
             blocks.append(Block("heading", heading[1].rstrip("# ")))
         elif bullet := _BULLET.match(line):
             blocks.append(Block("bullet", line[bullet.end() :]))
-        elif wraps and not _starts_block(raw, keys):
-            blocks[-1].text = f"{blocks[-1].text.removesuffix(' ' + chr(92))} {line}"
+        elif wraps and not _starts_block(raw, blocks[-1], keys):
+            blocks[-1].text = " ".join((blocks[-1].text.removesuffix(" \\"), line))
         else:
             blocks.append(Block("paragraph", line))
         wraps = bool(line) and not fence and not _RULE.fullmatch(line) and bool(blocks) and blocks[-1].kind != "heading"
@@ -60,11 +61,11 @@ def _has_value(block: Block, keys: frozenset[str]) -> bool:
     return key in keys and bool(value)
 
 
-def _starts_block(raw: str, keys: frozenset[str]) -> bool:
+def _starts_block(raw: str, above: Block, keys: frozenset[str]) -> bool:
     line = raw.strip()
     key, _ = Block("paragraph", line).label()
     if key in keys:
         return ":" in line or line[0] in "*_"
-    return not raw[0].isspace() and bool(
-        re.match(r"[\w *()/-]{1,60}:[*_]*(\s|$)", line) and not re.search(r"-\d", line[:6])
-    )
+    if raw[0].isspace() and above.kind == "bullet":
+        return False
+    return bool(_OTHER_KEY.match(line))

@@ -73,8 +73,9 @@ def _fields(path: str, blocks: list[Block]) -> dict[str, str]:
     """Keys count down to the end of the section that holds the status. Below it, only a heading can supply one."""
     fields: dict[str, str] = {}
     in_header = True
+    title = next((block for block in blocks if block.kind == "heading"), None)
     for index, block in enumerate(blocks):
-        if block.kind == "heading" and "Status" in fields and any(each.kind == "heading" for each in blocks[:index]):
+        if block.kind == "heading" and "Status" in fields and block is not title:
             in_header = False
         key, value = block.label()
         name = _FIELDS.get(key)
@@ -107,13 +108,20 @@ def _files(path: str, blocks: list[Block], wanted: str) -> tuple[str, ...]:
         key, value = block.label()
         if key == wanted:
             paths += listed_paths(path, value)
-            listing, begun = True, False
-        elif key in _KEYS or block.kind == "heading" or (block.kind == "paragraph" and (begun or paths)):
+            listing, begun = True, bool(value)
+        elif key in _KEYS or _ends_list(block, begun):
             listing = False
         elif listing and block.kind != "paragraph":
             begun = True
             paths += (each for line in block.text.split("\n") for each in listed_paths(path, line))
     return tuple(dict.fromkeys(paths))
+
+
+def _ends_list(block: Block, begun: bool) -> bool:
+    """A sentence may introduce the bullets, but a short label such as `Files to read:` starts another list."""
+    if block.kind == "paragraph" and block.text.rstrip("*_").endswith(":") and block.text.count(" ") < 3:
+        return True
+    return block.kind == "heading" or (begun and block.kind != "bullet")
 
 
 def _word(value: str) -> str:

@@ -1,5 +1,6 @@
 """Reads a graph's nodes, from the repository or from an architect, and the tasks that a planner proposes."""
 
+import re
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, StringConstraints
@@ -33,7 +34,8 @@ _NODE_KEYS = {
     ),
     "humanGate": Key(dict[str, Any] | bool, "an object, or left out when no person has to approve the node"),
 }
-_OTHER_NODE_KEYS = ("stage", "layer", "kind")
+_KNOWN = (*_NODE_KEYS, "stage", "layer", "kind")
+_SPELLINGS = {name.lower(): name for name in _KNOWN}
 _OTHER_KEYS = ("schema", "$schema", "layers", "kinds", "requiredNodes")
 _MARKDOWN = Key(Text, "the task file's whole text")
 
@@ -87,7 +89,9 @@ def _nodes(where: str, document: object, most: int) -> tuple[tuple[Node, ...], t
     nodes: dict[str, Node] = {}
     for index, item in enumerate(items):
         within = f"nodes[{index}]."
-        written, unknown = match_keys(where, item, (*_NODE_KEYS, *_OTHER_NODE_KEYS), within)
+        # With only a warning about `depends_on` or `human-gate`, the node would start too soon.
+        spelt = {_SPELLINGS.get(re.sub("[ _-]", "", key).lower(), key): value for key, value in item.items()}
+        written, unknown = match_keys(where, spelt if len(spelt) == len(item) else item, _KNOWN, within)
         warnings += unknown
         values = {
             name: key.read(where, within + name, written.get(name))

@@ -8,6 +8,8 @@ import pytest
 from singular_engine.recipes import config, recipe_file
 from singular_engine.recipes.catalogue import catalogue
 from singular_engine.recipes.policy import load_policy
+from singular_engine.recipes.task_file import parse_card
+from singular_engine.recipes.task_graph import DAG_PATH, load_nodes
 
 DOCS = Path(__file__).parents[3] / "docs"
 RECIPES, CONFIGURATION = ((DOCS / name).read_text("utf-8") for name in ("recipes.md", "configuration.md"))
@@ -26,6 +28,15 @@ def test_the_examples_load_without_a_warning(repo):
     policy = load_policy(repo(files), "remove-deprecations")
 
     assert (policy.recipe.max_turns, policy.config.gate_minutes, policy.warnings) == (8, 20, ())
+
+
+def test_the_examples_of_a_task_and_a_graph_load(repo):
+    page = (DOCS / "task-files.md").read_text("utf-8")
+
+    card = parse_card("example", "TASK-0007", example(page, "markdown").encode())
+    nodes, warnings = load_nodes(repo({DAG_PATH: example(page, "json")}))
+
+    assert (card.owned, card.node, warnings) == (("src/core/duration.py", "tests/duration"), nodes[0].id, ())
 
 
 @pytest.mark.parametrize(("page", "keys"), [(RECIPES, recipe_file.KEYS), (CONFIGURATION, config.KEYS)], ids=range(2))
