@@ -136,8 +136,9 @@ class Repository(Access):
         """The open pull requests whose head is this commit. GitHub's own look-up by commit misses those of forks."""
         return [pull for pull in self.pulls() if pull.head.sha == sha]
 
-    def create_pull(self, head: str, base: str, title: str, body: str) -> Pull:
-        return self.write(Pull, "POST", "~/pulls", {"head": head, "base": base, "title": title, "body": body})
+    def create_pull(self, head: str, base: str, title: str, body: str, draft: bool = False) -> Pull:
+        fields = {"head": head, "base": base, "title": title, "body": body, "draft": draft}
+        return self.write(Pull, "POST", "~/pulls", fields)
 
     def update_pull(self, number: int, *, body: str | None = None, state: str | None = None) -> Pull:
         return self.write(Pull, "PATCH", f"~/pulls/{number}", _given(body=body, state=state))

@@ -40,7 +40,7 @@ def glance(run: Run) -> str:
 
 def _spent(run: Run) -> str:
     about = "about " if any(event.cost_estimated for event in run.history) else ""
-    return f"{count(run.history.turns, 'turn')}, {about}${run.history.cost_usd:.2f}"
+    return f"{count(run.turns, 'turn')}, {about}${run.cost_usd:.2f}"
 
 
 def warnings(receipt: Receipt | None) -> str:
@@ -93,6 +93,8 @@ def full_receipt(run: Run, receipt: Receipt) -> list[str]:
 
 def setback(run: Run, found: Setback) -> list[str]:
     """What stopped a run. The evidence for a question is in the open, and a log is folded."""
+    if found.kind is SetbackKind.PARKED:  # the checklist has it
+        return []
     reviewed = found.kind in (SetbackKind.CHANGES_REQUESTED, SetbackKind.ESCALATED, SetbackKind.NO_VERDICT)
     if reviewed:
         return [titled("The checker says", quote(found.detail)), bullets([line(each) for each in found.items])]

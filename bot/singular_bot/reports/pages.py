@@ -4,11 +4,12 @@ import re
 from collections.abc import Iterator
 
 from singular_bot.github.resources import Annotation, Button, CheckReport
-from singular_bot.reports import evidence, words
+from singular_bot.reports import evidence, plans, words
 from singular_bot.reports.markdown import LOG_BYTES, clip, code, folded, line, log, page, quote, titled
 from singular_bot.sources import Source
 from singular_engine.model.agent import Verdict
-from singular_engine.model.events import FollowedUp, Made, Pushed, Started
+from singular_engine.model.events import FollowedUp, Made, Pushed, Settled, Started
+from singular_engine.model.graph import TaskState
 from singular_engine.model.orders import Purpose
 from singular_engine.model.receipt import Receipt
 from singular_engine.model.recipe import CompletionPolicy
@@ -38,7 +39,7 @@ def progress_check(run: Run, source: Source) -> CheckReport:
     report = CheckReport(title=_headline(run, source), summary=page([*summary, _footer(run)]), text=page(details))
     if run.status.active:
         return report
-    buttons = (APPROVE, RETRY) if run.reason in APPROVABLE else (RETRY,) if _retry_helps(run) else ()
+    buttons = (APPROVE, RETRY) if _approval_helps(run) else (RETRY,) if _retry_helps(run) else ()
     failures = [each for gated in run.history.stint.gates(Purpose.BEFORE)[:1] for each in gated.reading.failures]
     annotations = [
         _annotation(each.path, each.line, "warning", each.title or each.signature, each.message or words.FAILS_HERE)
@@ -69,10 +70,15 @@ def pull_body(run: Run, source: Source, receipt: Receipt) -> str:
     published = {each.commit for each in run.history.all(Pushed) if not each.error}
     summaries = {each.commit: each.summary for each in run.history.all(Made) if each.commit in published}
     first, *later = [quote(each) for each in summaries.values()] or [""]
+    drafts = sum(settled.partial for settled in run.history.all(Settled))
+    if run.board:  # its checklist says what changed, and only a follow-up has words of its own
+        first, later = "", later[-len(run.history.all(FollowedUp)) :] if run.history.last(FollowedUp) else []
     return page(
         [
             evidence.warnings(receipt),
+            words.DRAFT if run.history.draft else words.WAS_A_DRAFT if drafts else "",
             _why(run, source, receipt),
+            *plans.blocks(run),
             titled(words.WHAT_CHANGED, first),
             titled(words.FOLLOW_UPS, "\n\n".join(filter(None, later[-3:]))),
             titled(words.WHAT_PROVED, evidence.glance(run)),
@@ -118,7 +124,13 @@ def _phase(run: Run) -> str:
         return words.WAITS[run.reason]
     if publishing(run):
         return words.PUBLISHING
-    turns, stint = run.history.turns, run.history.stint
+    turns, stint = run.turns, run.history.stint
+    if run.board and stint.last(Made) is None:
+        return words.running_plan(
+            sum(task.status is TaskState.INTEGRATED for task in run.board.tasks), len(run.board.tasks)
+        )
+    if run.spec and run.spec.policy.recipe.plan and not run.board and stint.gates(Purpose.BEFORE):
+        return words.PLANNING
     if not stint.gates(Purpose.BEFORE) or (run.status is not Status.RUNNING and not run.history.candidate):
         return words.PREPARING
     return words.phase(run.status, turns + 1 if run.status is Status.RUNNING else turns)
@@ -129,7 +141,9 @@ def _account(run: Run, source: Source) -> tuple[list[str], list[str]]:
     if source.withdrawn:
         return [line(source.withdrawn)], []
     if run.status.active:
-        return [line(run.message, 2000) if run.reason in LONG_WAITS else "", source.note], []
+        return [line(run.message, 2000) if run.reason in LONG_WAITS else "", source.note], plans.blocks(
+            run
+        ) if run.board else []
     receipt = run.receipt
     if run.status is Status.SUCCEEDED and receipt:
         cause = run.finalization_error
@@ -142,7 +156,7 @@ def _account(run: Run, source: Source) -> tuple[list[str], list[str]]:
     if run.reason is Reason.TESTS_CHANGED and (diff := run.history.need(Made).tests_diff):
         details.append(folded(words.TEST_EDITS, log(diff, "diff")))
     summary = [" ".join(_why_stopped(run, source)), _how_to_go_on(run, source), cost, source.note]
-    return summary, [*details, evidence.configuration_notes(run)]
+    return summary, [*details, *plans.blocks(run), evidence.configuration_notes(run)]
 
 
 def _why_stopped(run: Run, source: Source) -> Iterator[str]:
@@ -150,6 +164,8 @@ def _why_stopped(run: Run, source: Source) -> Iterator[str]:
         yield words.followed_up(asked.by, asked.head, asked.ci.jobs if asked.ci else ())
     shared_budget = source.earlier_runs and run.reason in (Reason.TURN_BUDGET, Reason.COST_BUDGET)
     yield words.SHARED_BUDGET_USED if shared_budget else line(run.message, 4000)
+    if run.history.draft and source.pull_number:
+        yield words.in_draft(source.pull_number)
     if run.reason is Reason.INVALID_CONFIGURATION:
         yield words.MEND_CONFIGURATION
 
@@ -165,7 +181,12 @@ def _how_to_go_on(run: Run, source: Source) -> str:
         return ""
     if source.number is None and source.pull_number is None:
         return words.TO_PRESS
-    return words.TO_APPROVE if run.reason in APPROVABLE else words.TO_RETRY
+    return words.TO_APPROVE if _approval_helps(run) else words.TO_RETRY
+
+
+def _approval_helps(run: Run) -> bool:
+    parked = run.board.tasks if run.board and run.reason is Reason.TASKS_PARKED else ()
+    return run.reason in APPROVABLE or any(task.reason in APPROVABLE for task in parked)
 
 
 def _retry_helps(run: Run) -> bool:

@@ -83,6 +83,7 @@ def _publish(session: Session, run: Run, source: Source) -> None:
                 base=source.target,
                 title=inert_line(run.title, TITLE_CHARACTERS) or run.kind,
                 body=pages.pull_body(run, source, receipt),
+                draft=run.history.draft is not None,
                 source_number=source.number,
                 source_head=source.head if source.is_pull else None,
             )
@@ -109,7 +110,7 @@ def _comment(session: Session, run: Run, source: Source) -> None:
     progress = run.status.active and run.reason not in pages.LONG_WAITS
     priority = Priority.PROGRESS if progress else Priority.OUTCOME
     if source.number:
-        body = pages.status_comment(run, source, live=not source.is_pull)
+        body = pages.status_comment(run, source, live=not source.is_pull or run.board is not None)
         outbox.put(session, run.repo, f"status:{source.series}", PutComment(number=source.number, body=body), priority)
     if source.pull_number:  # our own pull request needs a comment only once its work has stalled or been withdrawn
         key = f"status:{source.series}:{source.pull_number}"

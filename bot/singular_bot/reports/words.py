@@ -15,7 +15,7 @@ COMMANDS = """\
 |---|---|
 | `/singular run KIND [goal]` | Starts a loop here, as the label `loop:KIND` does. |
 | `/singular retry [guidance]` | Goes on from the kept work, with a fresh allowance. |
-| `/singular approve` | Accepts the change that a run is waiting with. |
+| `/singular approve` | Accepts the plan or the change that a run is waiting with. |
 | `/singular abort` | Stops the run and keeps its work. |
 | `/singular status` | Says where the run stands. |
 | `/singular help` | Shows this list. |"""
@@ -142,6 +142,8 @@ STOPS: dict[Reason | Status, str] = {
     Reason.SECRET_FOUND: "Needs you: the change may hold a secret",
     Reason.INFRASTRUCTURE: "Needs you: the environment is at fault",
     Reason.NOT_DELIVERABLE: "Needs you: a change could not be delivered",
+    Reason.PLAN_APPROVAL: "Needs you: a plan is waiting for approval",
+    Reason.TASKS_PARKED: "Needs you: part of the plan is parked",
     Reason.NOT_REPRODUCIBLE: "Skipped: the failure does not reproduce",
     Reason.FLAKY: "Skipped: the failure is flaky",
     Reason.INHERITED: "Skipped: the failure comes from the base branch",
@@ -165,6 +167,7 @@ WAITS = {
 WORKING = "Working on it. The Singular check shows the progress."
 PREPARING = "Working: running the gate on the untouched code"
 PUBLISHING = "Working: the change is verified, and is being published"
+PLANNING = "Working: the architect is planning"
 WITHDRAWN = "Withdrawn"
 UNPUBLISHED = "Needs you: the change is verified, but was not published"
 PUSHED = "the change is pushed"
@@ -175,6 +178,14 @@ CHECK_REPLACED = "A later check has taken this one's place"
 def phase(status: Status, turn: int) -> str:
     doing = {Status.RUNNING: "the maker is editing", Status.CHECKING: "the checker is reviewing"}
     return f"Working, turn {turn}: {doing.get(status, 'the gate is running')}"
+
+
+def running_plan(done: int, tasks: int) -> str:
+    return f"Working: {done} of {count(tasks, 'task')} done" if tasks else "Working: the tasks are being planned"
+
+
+def in_draft(number: int) -> str:
+    return f"The draft is #{number}."
 
 
 def verified(warnings: int) -> str:
@@ -215,6 +226,11 @@ def on_branch(sha: str, branch: str, on_host: bool) -> str:
 
 # A pull request
 
+DRAFT = (
+    "**The budget ended before the plan did, and this is the part that was verified.** "
+    "Comment `/singular retry` to finish it with a fresh allowance."
+)
+WAS_A_DRAFT = "The plan is finished now. If this is still a draft, mark it ready for review."
 WHAT_CHANGED = "What changed, in the maker's words"
 FOLLOW_UPS = "Follow-ups"
 WHAT_PROVED = "What proved it"

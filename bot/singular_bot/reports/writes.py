@@ -93,6 +93,7 @@ class PutPull(Frozen):
     body: str
     source_number: int | None
     source_head: str | None  # where the source must still be, if it is a pull request
+    draft: bool = False
 
     def send(self, dispatch: Dispatch) -> Sent:
         repository = dispatch.repository
@@ -111,12 +112,14 @@ class PutPull(Frozen):
         if not self._still_wanted(repository):
             raise RefusedError(words.SOURCE_MOVED)
         try:
-            return repository.create_pull(self.branch, self.base, self.title, self.body)
+            return repository.create_pull(self.branch, self.base, self.title, self.body, self.draft)
         except NotInstalled:
             raise
         except (Rejected, NotFound) as error:
             if opened_meanwhile := self._existing(repository):
                 return opened_meanwhile
+            if self.draft and "draft" in str(error).lower():  # a private repository on a free plan has no drafts
+                return self.model_copy(update={"draft": False})._create(repository)
             raise RefusedError(words.pull_refused(str(error))) from None
 
     def _still_wanted(self, repository: Repository) -> bool:

@@ -99,7 +99,7 @@ def _starts(occasion: Occasion, sha: str, work: Work | None) -> bool:
     if source.head == sha:  # the gate may show the failure now that it is told of the failed steps
         return run.reason is Reason.NOT_REPRODUCIBLE
     # The default branch moves all day, and a fix from an older commit still merges.
-    return source.is_pull or not ((unfinished(run) and run.history.turns) or occasion.open_fix(source))
+    return source.is_pull or not ((unfinished(run) and run.turns) or occasion.open_fix(source))
 
 
 def _recovered(work: Work) -> bool:

@@ -19,7 +19,7 @@ from singular_engine.model.recipe import CompletionPolicy
 from singular_engine.model.run import CiFailure, Destination, Reason, RunSpec, Status
 from singular_engine.recipes.catalogue import UnknownKindError
 from singular_engine.recipes.policy import load_policy
-from singular_engine.store import ledger
+from singular_engine.store import runs
 from singular_engine.text import as_rendered
 from singular_engine.versions.pin import refuse_newer_pin
 
@@ -102,6 +102,7 @@ def _spec(occasion: Occasion, ask: Ask, trusted: Trusted, policy: Policy, destin
         ci=failure_at(occasion, head) if about_checks and (pull or ask.number is None) else None,
         head=head,
         base=(repository.head(pull.base.ref) or pull.base.sha) if pull else None,
+        base_branch=None if pull else trusted.branch,
         trusted_head=head == trusted.commit,
         destination=destination,
         author=occasion.app.author(repository),
@@ -162,13 +163,14 @@ def _begin(
 
 def _that_spent(session: Session, source: Source) -> list[str]:
     """The last run always counts, since a turn that it has in flight is charged only once that has stopped."""
-    spent = ((run_id, ledger.history(session, run_id)) for run_id in source.earlier_runs)
-    return [*(run_id for run_id, history in spent if history.turns or history.cost_usd), source.run_id]
+    earlier = (runs.row(session, run_id) for run_id in source.earlier_runs)
+    return [*(run.id for run in earlier if run.turns or run.cost_usd), source.run_id]
 
 
 def _within_budget(session: Session, spec: RunSpec, earlier_runs: list[str]) -> RunSpec:
     """With nothing left the run still starts: it costs nothing to see that the failure has gone."""
-    used = [ledger.history(session, run_id).allowance for run_id in earlier_runs]
+    earlier = [runs.load(session, run_id) for run_id in earlier_runs]
+    used = [run if run.board else run.history.allowance for run in earlier]  # a graph's tasks have spent too
     recipe = spec.policy.recipe
     left = {
         "max_turns": max(recipe.max_turns - sum(each.turns for each in used), 0),

@@ -58,7 +58,7 @@ class Steering:
         run, trusted = self.work.run, self.occasion.trusted
         if run.reason in (Reason.INVALID_CONFIGURATION, Reason.SUPERSEDED):
             return True
-        if run.history.turns or trusted is None:
+        if run.turns or run.plan or trusted is None:
             return False
         if run.reason in BUDGETS:
             return True

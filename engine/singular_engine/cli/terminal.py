@@ -18,7 +18,7 @@ def progress(text: str, style: str = "") -> None:
 
 
 def say_json(value: object) -> None:
-    print(json.dumps(value, indent=2))
+    print(json.dumps(value, indent=2 if sys.stdout.isatty() else None))
 
 
 def say_table(rows: list[tuple[str, ...]]) -> None:

@@ -44,7 +44,10 @@ def advance(facts: Facts) -> Action | None:
     if isinstance(current.events[-1], Stopped):
         return None
     if aborted:
-        return Stopped(status=Status.ABORTED, reason=aborted.reason, message=aborted.message)
+        skipped = aborted.reason is Reason.SUPERSEDED and not (facts.history.turns or facts.history.cost_usd)
+        return Stopped(
+            status=Status.SKIPPED if skipped else Status.ABORTED, reason=aborted.reason, message=aborted.message
+        )
 
     action = next(filter(None, (stage(facts) for stage in _STAGES[facts.spec.duty])))
     return admit(action, facts) if isinstance(action, Start) else action

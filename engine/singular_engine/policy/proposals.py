@@ -18,7 +18,7 @@ def area_of(node: Node, config: Config) -> tuple[str, ...]:
     """The paths that a node's tasks may own. Where the configuration says nothing, that is any path."""
     if node.area in config.areas:
         return config.areas[node.area]
-    return (f"{config.area_prefix.rstrip('/')}/{node.area}".strip("/"),) if config.area_prefix else ("",)
+    return (f"{config.area_prefix.rstrip('/')}/{node.area}".strip("/"),) if config.area_prefix is not None else ("",)
 
 
 def flaw_in_batch(

@@ -114,7 +114,8 @@ def _gaps(facts: Facts, made: Made, prepared: Prepared) -> Iterator[str]:
     elif prepared.checker == prepared.maker:
         yield "The maker's own model reviewed the change."
     if draft := facts.history.draft:
-        yield "The budget ended, so each task was reviewed alone and the change was not reviewed as a whole."
+        if prepared.checker:
+            yield "The budget ended, so each task was reviewed alone and the change was not reviewed as a whole."
         if draft.left:
             yield f"Parts of the plan that are not done: {len(draft.left)}."
     if not prepared.sandboxed:

@@ -73,6 +73,9 @@ def conclude(site: Site, trial: Trial, ending: Exit | None) -> Shown | Interrupt
     refused = [reason for ended in ending.commands.values() if not ended.ok for reason in ended.refused]
     notes = (*reading.notes, *(f"The sandbox refused a connection: {reason}" for reason in dict.fromkeys(refused)))
     reading = reading.model_copy(update={"notes": notes})
+    if refused and reading.infrastructure and not lacking:  # the log shows only that the network failed, not why
+        cause = f"The sandbox refused a connection that the gate needs: {refused[0].rstrip('.')}."
+        reading = reading.model_copy(update={"infrastructure": cause})
     return shown.model_copy(update={"reading": reading, "missing": tuple(map(site.clean, lacking))})
 
 

@@ -5,9 +5,9 @@ import os
 import signal
 import subprocess
 
-from tests.support.graph import TARGET, batch, dag, task_text
+from tests.support.graph import TARGET, batch, dag, task_id, task_text
 from tests.support.local import wait_for
-from tests.support.runner import turn, writes
+from tests.support.runner import script, turn, writes
 
 
 def test_tasks_wait_for_their_dependencies_and_land_with_a_trailer(project):
@@ -257,4 +257,48 @@ def test_gc_frees_logs_and_keeps_the_ledger_and_the_commits(project):
 
     assert project.board("gc")["freedBytes"] > 0
     assert not [*project.home.glob("work/*/runs/*/*/attempts"), *project.home.glob("work/*/runs/*/*/checkouts")]
-    assert "+1" in project.call("show", "TASK-0001", "--diff").stdout
+    assert "+1" in project.singular("show", "TASK-0001", "--diff").stdout
+
+
+def test_a_providers_limit_pauses_its_turns_and_no_other_providers(project):
+    reviewer = project.folder / "reviewer"
+    reviewer.write_text(script(checker=[turn(failure="quota", retry_after=600, cost=0)]))
+    reviewer.chmod(0o755)
+    project.recipe("implement", checker={"provider": "command", "command": str(reviewer)})
+    project.task(1, ["a"])
+    project.task(2, ["b"], does=[turn(project.held()), writes({"b": "2\n"})])
+
+    with project.host():
+        project.board("reconcile", "--actuate")
+        wait_for(lambda: project.board("status").task(1)["reason"] == "provider-limit")
+        project.release()
+        wait_for(lambda: project.board("status").task(2)["reason"] == "provider-limit")
+
+    assert (len(project.prompts_of(2)), project.prompts_of(2, "auditor")) == (2, [])
+
+
+def test_nothing_starts_on_a_full_disk(project):
+    project.env["SINGULAR_MIN_FREE_MB"] = str(2**40)
+    project.task(1, ["a"])
+
+    board = project.auto()
+
+    assert (board.task(1)["reason"], board.exit_code) == ("disk", 3)
+
+
+def test_ten_thousand_tasks_work_and_past_the_limit_none_is_read(project):
+    folder = project.root / "docs/orchestration/tasks"
+    folder.mkdir(parents=True)
+    for number in range(1, 10_001):
+        (folder / f"{task_id(number)}.md").write_text(
+            task_text(number, [f"f{number}"], after=[number - 1][: number - 1])
+        )
+
+    board = project.board("reconcile", "--apply")
+
+    assert (len(board["tasks"]), board["wouldStart"]["tasks"]) == (10_000, ["TASK-0001"])
+
+    for number in range(10_001, 20_002):
+        (folder / f"{task_id(number)}.md").touch()
+
+    assert project.board("status") == {"error": "docs/orchestration/tasks holds 20,001 tasks, and the limit is 20,000."}
