@@ -23,6 +23,7 @@ from singular_engine import control
 from singular_engine.errors import ConfigurationError, SingularError
 from singular_engine.host.sandbox import Sandbox
 from singular_engine.host.state import State
+from singular_engine.shim.files import SYSTEM_PATH
 from singular_engine.store import runs
 from singular_engine.store.runs import Run
 from singular_engine.store.tables import RunRow
@@ -108,10 +109,11 @@ def _isolate(folder: Path) -> None:
     if missing := [name for name in ("git", "bash") if not programs[name]]:
         raise ConfigurationError(f"The demo needs {' and '.join(missing)} on PATH.")
     folders = (str(Path(each).absolute().parent) for each in (sys.executable, *programs.values()) if each)
+    path = os.pathsep.join((*dict.fromkeys(folders), SYSTEM_PATH))
     kept = {name: os.environ[name] for name in _KEPT if name in os.environ}
     (folder / "user").mkdir()
     os.environ.clear()
-    os.environ.update(kept, PATH=os.pathsep.join(dict.fromkeys(folders)), HOME=str(folder / "user"))
+    os.environ.update(kept, PATH=path, HOME=str(folder / "user"))
 
 
 def _settings(folder: Path, github: GitHub) -> AppSettings:

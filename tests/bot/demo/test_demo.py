@@ -56,7 +56,9 @@ def read_until(process, words):
     return told
 
 
-def test_the_story_is_told_with_only_git_and_bash_and_stays_to_be_looked_at(start):
+def test_the_story_is_told_where_bubblewrap_cannot_work_and_stays_to_be_looked_at(start, tmp_path):
+    (tmp_path / "bin" / "bwrap").write_text("#!/bin/sh\necho 'No permission to create a namespace' >&2\nexit 1\n")
+    (tmp_path / "bin" / "bwrap").chmod(0o755)
     demo = start(("git", "bash"))
 
     told = rest = read_until(demo, "Ctrl-C ends the demo")
