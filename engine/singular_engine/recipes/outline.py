@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal
 
 _FENCE = re.compile(r"(`{3,})[^`]*|(~{3,}).*")
@@ -23,8 +24,13 @@ class Block:
 
     def label(self) -> tuple[str, str]:
         """The key, as lower-case letters alone, and the value. A few words with no colon are a key with no value."""
-        match = _LABEL.match(self.text) if self.kind != "code" else None
-        return (re.sub("[ _-]", "", match["key"]).lower(), match["value"] or "") if match else ("", "")
+        return _label(self.text) if self.kind != "code" else ("", "")
+
+
+@lru_cache(maxsize=256)  # each block is asked several times, and task files have most of their labels in common
+def _label(text: str) -> tuple[str, str]:
+    match = _LABEL.match(text)
+    return (re.sub("[ _-]", "", match["key"]).lower(), match["value"] or "") if match else ("", "")
 
 
 def outline(text: str, keys: frozenset[str]) -> list[Block]:
@@ -63,7 +69,7 @@ def _has_value(block: Block, keys: frozenset[str]) -> bool:
 
 def _starts_block(raw: str, above: Block, keys: frozenset[str]) -> bool:
     line = raw.strip()
-    key, _ = Block("paragraph", line).label()
+    key, _ = _label(line)
     if key in keys:
         return ":" in line or line[0] in "*_"
     if raw[0].isspace() and above.kind == "bullet":

@@ -18,7 +18,7 @@ _ID = r"(?<![a-z0-9])task[-\u2011\u2013_ ]?([0-9]+)"
 _TASK_ID = re.compile(_ID, re.IGNORECASE)
 _RANGE = re.compile(rf"{_ID}`? ?(?:\.\.+|…|to|through) ?`?(?:task|[0-9])", re.IGNORECASE)
 _TITLE_ID = re.compile(rf"^[*`\[]*{_ID}[*`\]]*[\s:.\u2013—-]*", re.IGNORECASE)
-_CODE = re.compile(r"(`+)(.+?)\1(?!`)(.*)")
+_CODE = re.compile(r"(`{1,3})(?!`)(.+?)\1(?!`)(.*)")
 _FIELDS = {
     "status": "Status",
     "dagnode": "DAG node",
@@ -83,9 +83,8 @@ def _fields(path: str, blocks: list[Block]) -> dict[str, str]:
             continue
         if block.kind != "heading" and ":" not in block.text:
             continue
-        below = list(
-            takewhile(lambda each: each.kind != "heading" and each.label()[0] not in _KEYS, blocks[index + 1 :])
-        )
+        later = (blocks[place] for place in range(index + 1, len(blocks)))
+        below = list(takewhile(lambda each: each.kind != "heading" and each.label()[0] not in _KEYS, later))
         if name == "Depends on":
             items = below if block.kind == "heading" else takewhile(_is_item, below)
             value = " ".join([value, *(each.text for each in items)]).strip()

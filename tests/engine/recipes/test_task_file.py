@@ -188,6 +188,7 @@ def test_a_finished_task_needs_only_its_status():
         ("src/core/api.py", ".", "every file is forbidden"),
         ("next", "my branch", "`my branch` is not a name that git allows"),
         ("-q tests`", "-q` and `ruff`", "`Gate command` is"),
+        ("`pytest -q tests`", "`" * 20_000 + "a" * 60_000, "`Gate command` is"),
         ("TASK-0003, TASK-0004", "3, 4", "`Depends on` is `3, 4`."),
         ("TASK-0003, ", "TASK-0001..", "`Depends on` is `TASK-0001..TASK-0004`."),
         ("Prose.", "x" * 200_000, "the file is larger than 128 KiB."),
