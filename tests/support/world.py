@@ -15,6 +15,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -178,6 +179,7 @@ class World:
 
     def wait_for(self, condition):
         def sound():
+            time.sleep(0.04)  # each look costs queries, on the cores that the server needs
             assert "Traceback" not in self.log, self.log[-4000:]
             return condition()
 

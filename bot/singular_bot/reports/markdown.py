@@ -27,7 +27,8 @@ _LIVE_IN_CODE = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 _LIVE_IN_TEXT = re.compile(r"@(?=\w)|#(?=\d)|GH(?=-\d)|:(?=//)|www(?=\.)", re.IGNORECASE)
-_SYNTAX = re.compile(r"[\\`*\[\]<&|~$]|(?<![^\W_])_|_(?![^\W_])|^[#>+=/-]|(?<=^\d)[.)](?= )")
+_SYNTAX = re.compile(r"[\\`*\[\]<&|~$]|(?<![^\W_])_|_(?![^\W_])")
+_OPENS_A_BLOCK = re.compile(r"^(?=[#>+=/-])|^\d+(?=[.)](?: |$))")
 _PARSER = MarkdownIt("commonmark", {"html": False})
 
 
@@ -118,7 +119,7 @@ def _inline(tokens: Sequence[Token]) -> str:
             text += token.markup if token.markup.startswith("_") else ""  # as in __init__.py
         else:
             text += token.content
-    return "".join([*parts, _escaped(text)]).strip()
+    return _OPENS_A_BLOCK.sub(r"\g<0>\\", "".join([*parts, _escaped(text)]).strip())
 
 
 def _escaped(text: str) -> str:

@@ -1,7 +1,7 @@
 import re
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
@@ -20,6 +20,9 @@ GITHUB = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 @pytest.mark.parametrize("render", [line, quote, code, log])
 @settings(max_examples=150, derandomize=True, deadline=None, database=None)
 @given(text=hostile)
+@example(text="&#10;#")
+@example(text="    1)")
+@example(text="/singular abort")
 def test_any_text_stays_text(render, text):
     body = f"{render(text)}\n\nThe end."
     html = GITHUB.render(body)
