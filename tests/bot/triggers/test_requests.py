@@ -4,7 +4,7 @@ import pytest
 
 from singular_bot.reports import words
 
-LOOPS = "The loops are `ci-autorepair`, `coverage-increase`, `dependency-upgrade`, `fix`, `implement`."
+LOOPS = "The loops are `ci-autorepair`, `coverage-increase`, `dependency-upgrade`, `fix`, `implement`, `plan`."
 
 
 @pytest.mark.parametrize("role", ["read", "triage", None])
@@ -134,7 +134,7 @@ def test_a_new_installation_gets_the_labels_that_it_lacks(desk, github):
     desk.hear()
     desk.flush()
 
-    kinds = ["ci-autorepair", "coverage-increase", "dependency-upgrade", "fix", "implement"]
+    kinds = ["ci-autorepair", "coverage-increase", "dependency-upgrade", "fix", "implement", "plan"]
     assert sorted(repo.labels) == [f"loop:{kind}" for kind in kinds]
     assert repo.labels["loop:fix"].color == "000000"
 
