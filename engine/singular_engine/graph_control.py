@@ -17,9 +17,16 @@ def stop(session: Session, run_id: str) -> None:
 
 def resume(session: Session, run_id: str) -> None:
     graph = session.get_one(GraphRow, run_id)
-    graph.stopped, graph.failures, graph.merge_error = False, 0, None
+    graph.stopped, graph.merge_error = False, None
+    attended(session, run_id)
     graph.gated = {tip: green for tip, green in graph.gated.items() if green}
     wake_held(session, run_id)
+
+
+def attended(session: Session, run_id: str) -> None:
+    """A person has dealt with the graph, so the breaker is reset and whoever cycles it should look again."""
+    graph = session.get_one(GraphRow, run_id)
+    graph.failures, graph.due = 0, True
 
 
 def wake_held(session: Session, run_id: str) -> None:
@@ -37,5 +44,5 @@ def unpark(session: Session, run_id: str, only: str | None, by: str, guidance: s
     for node in nodes:
         node.state, node.message = NodeState.WAITING, guidance
     if cards or nodes:
-        session.get_one(GraphRow, run_id).failures = 0
+        attended(session, run_id)
     return bool(cards or nodes)

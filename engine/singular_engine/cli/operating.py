@@ -23,6 +23,7 @@ from singular_engine.store.tables import GraphRow
 
 _LOOK_SECONDS = 0.05
 _REDRAW_SECONDS = 0.25
+_REREAD_SECONDS = 10  # an edit to a task file wakes nobody
 
 
 def reconcile(path: Path, depth: Depth, drain: bool, as_json: bool) -> None:
@@ -35,6 +36,8 @@ def reconcile(path: Path, depth: Depth, drain: bool, as_json: bool) -> None:
     if place.has_runs and (drain or (depth is Depth.ACTUATE and not place.settings.detached_dispatch)):
         _wait(place, hosting, until_due=False)
         cycle = _report(place) if depth is Depth.REPORT else _cycle(place, hosting, Depth.IMPORT)
+        if depth is Depth.ACTUATE:
+            write_snapshot(place.state.folder, cycle)
     _warn(cycle)
     started = board_view.started(first.decided)
     if as_json:
@@ -51,10 +54,9 @@ def auto(path: Path, max_usd: float | None, as_json: bool) -> int:
     place = Place.find(path)
     place.require_sandbox()
     budget = min(place.settings.max_run_usd, math.inf if max_usd is None else max_usd)
-    _standing(place).begin(budget)
+    spent_before = _standing(place).begin(budget)
     hosting = Hosting(place)
     cycle = _cycle(place, hosting, Depth.ACTUATE)
-    spent_before = cycle.cost_usd
     _warn(cycle)
     try:
         with board_view.live() as draw:
@@ -71,14 +73,17 @@ def auto(path: Path, max_usd: float | None, as_json: bool) -> int:
     else:
         board_view.say(cycle.board)
         terminal.say(f"Spent ${spent:.2f}, of at most ${budget:.2f}.")
-    if any(each.reason == "cost-budget" for each in unfinished) and spent >= budget:
+    if any(each.reason == "cost-budget" for each in unfinished) and spent >= round(budget, 6):
         return 1
     return 3 if unfinished else 0
 
 
 def status(path: Path, as_json: bool) -> None:
-    cycle = _report(Place.find(path))
+    place = Place.find(path)
+    cycle = _report(place)
     _warn(cycle)
+    if cycle.moving and not place.state.hosted():
+        terminal.progress("Work is in flight, but no host is up. `singular reconcile --apply` starts one.", "yellow")
     _say(cycle.board, as_json)
 
 
@@ -112,6 +117,7 @@ def approve(place: Place, name: str, as_json: bool) -> None:
     with place.database.write() as session:
         if not control.approve_parts(session, STANDING_RUN, by, id):
             raise RefusedError(f"{id} is not waiting for approval. `singular status` says why it is not moving.")
+        graph_control.attended(session, STANDING_RUN)
     _steered(place, f"{id} is approved.", as_json)
 
 
@@ -150,9 +156,10 @@ def _nudge(place: Place, hosting: Hosting) -> None:
 
 
 def _wait(place: Place, hosting: Hosting, until_due: bool, draw: Callable[[Board], None] | None = None) -> None:
-    """Until nothing is in flight or, with `until_due`, until a task has stopped and a cycle has something to do."""
+    """Until nothing is in flight or, with `until_due`, until a cycle may have something to do."""
     drawn, drawn_at = None, time.monotonic()
-    while True:
+    deadline = drawn_at + _REREAD_SECONDS if until_due else math.inf
+    while time.monotonic() < deadline:
         with place.database.read() as session:
             graph = session.get(GraphRow, STANDING_RUN)
             if graph is None or (until_due and graph.due) or not graphs.moving(session, STANDING_RUN):

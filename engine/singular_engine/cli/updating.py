@@ -52,8 +52,8 @@ def _drained(state: State) -> Iterator[None]:
     lock = state.lock()
     if lock is None:
         raise RefusedError(
-            "Work is in flight, so the pin was not moved. Run `singular stop`, wait until `singular status` "
-            "shows nothing running, and update again."
+            "Work is in flight, so the pin was not moved. Run `singular stop` and then `singular reconcile --drain`, "
+            "and update again."
         )
     with lock:
         yield

@@ -39,6 +39,14 @@ def flaw_in_batch(
     return _flaw_in_order(needs, {*needs, *existing})
 
 
+def flaw_among(cards: Sequence[Card], existing: Mapping[str, Card], given_up: Collection[str]) -> str | None:
+    """For adopted tasks that could never start. They have no file in which a person could mend that."""
+    if gone := [other for card in cards for other in card.depends_on if other in given_up]:
+        return f"{gone[0]} has been given up, so no task may depend on it."
+    tangled = cycles({card.id: card.depends_on for card in (*cards, *existing.values())})
+    return next((f"There is a cycle: {tangled[card.id]}." for card in cards if card.id in tangled), None)
+
+
 def adopted(batch: Sequence[Card], node: Node, used: Collection[str]) -> list[Card]:
     """Planners work at the same time and cannot know each other's ids, so one that is taken is replaced."""
     fresh = map(task_id, count(next_number((*used, *(card.id for card in batch)))))

@@ -98,7 +98,8 @@ def _completion(graph: Graph, part: Part, tasks: list[Task], decided: Schedule) 
         if decided.merge is None and not (graph.merging or graph.no_merges):
             decided.merge = []
     elif not graph.target_is_green:
-        why = Why(reason="red-target", message="The gate fails on the target. Mend it there, or add a task that does.")
+        message = "The gate fails on the target. Mend it there, or add a task that does. `singular resume` gates again."
+        why = Why(reason="red-target", message=message)
     elif part.node.needs_person and not part.approved:
         state, why = NodeState.AWAITING_APPROVAL, Why(reason="approval", message="Its work is done. Approve the node.")
     else:

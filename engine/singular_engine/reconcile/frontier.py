@@ -16,6 +16,7 @@ from singular_engine.store.tables import CardRow, GraphRow, NodeRow, RunRow, Tas
 
 SCHEDULER = "the scheduler"
 _TASKS_SHOWN_TO_A_PLANNER = 200
+_REWRITTEN = "The task has been edited since your last turn. Bring the work in line with what it says now."
 
 
 def actuate(session: Session, run: RunRow, graph: GraphRow, slots: int, hold: Why | None) -> Schedule:
@@ -82,10 +83,14 @@ def _start_worker(session: Session, run: RunRow, graph: GraphRow, spec: RunSpec,
         # Kept work stays on the commit that it started from. The task's file may have been mended meanwhile.
         before = RunSpec.model_validate(task.spec)
         keeps_work = row.redo is None and ledger.history(session, run.id, row.id).candidate is not None
-        task.spec = duties.worker(spec, run.id, card, before.head if keeps_work else tip).model_dump(mode="json")
+        after = duties.worker(spec, run.id, card, before.head if keeps_work else tip)
+        task.spec = after.model_dump(mode="json")
         entries: list[Event] = [Redone(head=tip, setback=Setback.model_validate(row.redo))] if row.redo else []
         if row.resume or not entries:
-            entries.append(ledger.parse(row.resume) if row.resume else Retried(by=SCHEDULER))
+            resume = ledger.parse(row.resume) if row.resume else Retried(by=SCHEDULER)
+            if keeps_work and after.request != before.request and isinstance(resume, Retried):
+                resume = resume.model_copy(update={"guidance": resume.guidance or _REWRITTEN})  # which asks for a turn
+            entries.append(resume)
         for entry in entries:
             ledger.tell(session, run, task, entry)
     graphs.move(row, TaskState.RUNNING)

@@ -5,13 +5,13 @@ import secrets
 from contextlib import suppress
 from pathlib import Path
 
-from sqlmodel import col, select
+from sqlmodel import and_, col, or_, select
 
 from singular_engine.git.workspace import task_folder
 from singular_engine.model.run import Status
 from singular_engine.shim.files import remove_tree
 from singular_engine.store.database import Database
-from singular_engine.store.tables import TaskRow
+from singular_engine.store.tables import RunRow, TaskRow
 
 _DISPOSABLE = ("checkouts", "attempts", "homes")
 
@@ -20,15 +20,17 @@ def collect(database: Database, work: Path) -> int:
     """Returns the bytes freed."""
     trash = work / f"garbage-{secrets.token_hex(6)}"
     trash.mkdir(parents=True)
-    finished = col(TaskRow.status).in_([status for status in Status if status.finished])
+    ended = [status for status in Status if status.finished]
+    abandoned = and_(col(TaskRow.status) == Status.AWAITING_HUMAN, col(RunRow.status).in_(ended))
+    finished = select(TaskRow.run_id, TaskRow.id).join(RunRow).where(or_(col(TaskRow.status).in_(ended), abandoned))
     with database.read() as session:
-        ids = session.exec(select(TaskRow.run_id, TaskRow.id).where(finished)).all()
+        ids = session.exec(finished).all()
     for run_id, task_id in ids:
         folders = [path for name in _DISPOSABLE if (path := task_folder(work, run_id, task_id) / name).exists()]
         if not folders:
             continue
         with database.write() as session:  # renaming is quick, and meanwhile no retry can start the task again
-            if Status(session.get_one(TaskRow, (run_id, task_id)).status).finished:
+            if session.exec(finished.where(TaskRow.run_id == run_id, TaskRow.id == task_id)).first():
                 for folder in folders:
                     with suppress(FileNotFoundError):
                         folder.rename(trash / secrets.token_hex(6))

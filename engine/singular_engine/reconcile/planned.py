@@ -3,7 +3,7 @@
 from sqlmodel import Session
 
 from singular_engine import graph_control
-from singular_engine.model.events import Retried, Settled, Stopped
+from singular_engine.model.events import Delivered, Pushed, Retried, Settled, Stopped
 from singular_engine.model.graph import Board, Node, NodeLine, TaskLine, TaskState, Why
 from singular_engine.model.run import Reason, RunSpec, Status
 from singular_engine.model.setback import Setback, SetbackKind
@@ -46,12 +46,27 @@ def cycle(session: Session, settings: Settings, run: RunRow, graph: GraphRow, ho
         return
     graph.delegated = False
     (tip,), spent = graph.tips.values(), graphs.spent_out(run)
-    if done and (spent or not board.unfinished):
+    capped = spent and run.cost_usd >= settings.max_run_usd
+    if capped and (not done or _on_offer(ledger.history(session, run.id), tip)):
+        message = (
+            f"The run has cost ${run.cost_usd:.2f}, and the operator's ceiling for one run is "
+            f"${settings.max_run_usd:.2f}. To go on, the operator must raise SINGULAR_MAX_RUN_USD before a retry."
+        )
+        ledger.append(session, run, Stopped(status=Status.FAILED, reason=Reason.COST_BUDGET, message=message))
+        root.untidy = True
+    elif done and (spent or not board.unfinished):
         left = tuple(map(_line, board.unfinished[:_LISTED]))
         ledger.tell(session, run, root, Settled(commit=tip, done=tuple(map(_line, done)), left=left, partial=spent))
     else:
         ledger.append(session, run, _stop(board, spent))
         root.untidy = spent
+
+
+def _on_offer(history: History, tip: str) -> bool:
+    """Whether this very work has been published as a draft already."""
+    pushed, delivered = history.round.last(Pushed), history.round.last(Delivered)
+    published = pushed is not None and not pushed.error and not (delivered and delivered.error)
+    return published and history.need(Settled).commit == tip
 
 
 def _stop(board: Board, spent: bool) -> Stopped:

@@ -62,6 +62,8 @@ def _train(session: Session, graph: GraphRow, spec: RunSpec, history: History, s
                 )
             else:
                 graphs.move(card, TaskState.READY)
+        if stop:
+            obey_file(card)
     if now.tip_is_green is not None:
         current = {tip: green for tip, green in graph.gated.items() if tip in graph.tips.values()}
         graph.gated = current | {now.tip: now.tip_is_green}

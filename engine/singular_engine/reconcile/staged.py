@@ -5,7 +5,8 @@ from sqlmodel import Session
 from singular_engine.model.events import Proposed, Refused
 from singular_engine.model.graph import Card, Node, NodeState
 from singular_engine.model.run import RunSpec, Status
-from singular_engine.policy.proposals import adopted, area_of, flaw_in_batch
+from singular_engine.policy.proposals import adopted, area_of, flaw_among, flaw_in_batch
+from singular_engine.policy.schedule import GIVEN_UP
 from singular_engine.store import graphs, ledger
 from singular_engine.store.tables import RunRow, TaskRow
 
@@ -17,10 +18,13 @@ def import_staged(session: Session, run: RunRow) -> None:
         if planner.status != Status.SUCCEEDED:
             continue
         node, batch = Node.model_validate(row.node), ledger.history(session, run.id, planner.id).need(Proposed).cards
-        existing = {each.id: Card.model_validate(each.card) for each in graphs.cards(session, run.id)}
-        if flaw := flaw_in_batch(batch, area_of(node, policy.config), existing, policy.recipe.readonly):
+        rows = graphs.cards(session, run.id)
+        existing = {each.id: Card.model_validate(each.card) for each in rows}
+        cards, given_up = adopted(batch, node, existing), {each.id for each in rows if each.state in GIVEN_UP}
+        flaw = flaw_in_batch(batch, area_of(node, policy.config), existing, policy.recipe.readonly)
+        if flaw := flaw or flaw_among(cards, existing, given_up):
             ledger.tell(session, run, planner, Refused(message=flaw))
             continue
-        for card in adopted(batch, node, existing):
+        for card in cards:
             graphs.add_card(session, run.id, card)
         row.state = NodeState.RUNNING

@@ -57,7 +57,8 @@ class Standing:
                 seen, landings = dict(graph.tips), graph.landings
                 known, named = task_files.stamps(session, STANDING_RUN), graphs.targets(session, STANDING_RUN)
             found = task_files.read(self.repository.root, known)
-            named |= {card.target_branch for card in found.changed.values() if card.target_branch}
+            cards = [card for card in found.changed.values() if card.status == "ready"]
+            named |= {card.target_branch for card in cards if card.target_branch}
             create = depth is Depth.ACTUATE and not graph.stopped and bool(known or found.stamps or found.nodes)
             tips = {name: self._tip(name, spec.head, create) for name in {*named, spec.destination.branch}}
             landed = self.repository.landed_tasks({*tips.values()} - {*seen.values()}, since=seen.values())
@@ -82,13 +83,17 @@ class Standing:
                     session.rollback()
                 return result
 
-    def begin(self, budget_usd: float | None) -> None:
-        """A person has asked for work: a merge that was blocked is tried again, and this budget holds from now."""
+    def begin(self, budget_usd: float | None) -> float:
+        """A person has asked for work: a merge that was blocked is tried again, and this budget holds from now.
+
+        Returns what had been spent before.
+        """
         with self.database.write() as session:
             run, graph = self._rows(session)
             graph.merge_error = None
-            run.ceiling_usd = None if budget_usd is None else run.cost_usd + budget_usd
+            run.ceiling_usd = None if budget_usd is None else round(run.cost_usd + budget_usd, 6)
             graph_control.wake_held(session, run.id)
+            return run.cost_usd
 
     def set_stopped(self, stopped: bool) -> None:
         """Reads no configuration, so that a broken one cannot keep the engine from being stopped."""

@@ -9,7 +9,9 @@ from sqlmodel import Session, col, select
 
 from singular_engine.errors import ConfigurationError
 from singular_engine.model.events import Aborted
-from singular_engine.model.graph import MOST_TASKS, NOT_READY, Card, Node, NodeState, TaskState
+from singular_engine.model.graph import MOST_TASKS, NOT_READY, Card, Node, TaskState
+from singular_engine.model.run import RunSpec
+from singular_engine.policy.schedule import GIVEN_UP, HOLDS_FILES
 from singular_engine.recipes.listing import Listing
 from singular_engine.recipes.task_file import TASKS_FOLDER, parse_card, task_id_of
 from singular_engine.recipes.task_graph import load_nodes
@@ -57,6 +59,8 @@ def read(root: Path, known: Mapping[str, str | None]) -> Found:
         found.stamps[id] = f"{_stamp(f'{folder}/{name}')} {len(twins)}"
         if found.stamps[id] != known.get(id):
             found.changed[id] = _card(files, path, id, twins)
+    gone = (id for id, stamp in known.items() if stamp and id not in found.stamps)
+    found.changed |= {id: Card(id=id, title="(its file is gone)", status=_REMOVED) for id in gone}
     try:
         found.nodes, warnings = load_nodes(files)
         found.problems += warnings
@@ -68,21 +72,18 @@ def read(root: Path, known: Mapping[str, str | None]) -> Found:
 def apply(session: Session, run: RunRow, graph: GraphRow, found: Found, landed: Collection[str]) -> None:
     """`landed` are the tasks that the target's history names, so that a fresh clone knows what is done."""
     known = stamps(session, run.id)
-    gone = (id for id, stamp in known.items() if stamp and id not in found.stamps)
-    changed = found.changed | {id: Card(id=id, title="(its file is gone)", status=_REMOVED) for id in gone}
-    changed |= {
-        id: Card(id=id, title="(landed)", status=_REMOVED) for id in landed if id not in known and id not in changed
-    }
-    for id, card in changed.items():
+    unheard_of = {id: Card(id=id, title="(landed)", status=_REMOVED) for id in landed if id not in known}
+    for id, card in (unheard_of | found.changed).items():
         row = session.get_one(CardRow, (run.id, id)) if id in known else graphs.add_card(session, run.id, card)
-        graphs.set_card(row, card)
-        row.stamp = found.stamps.get(id, "")
         row.landed |= id in landed
-        if row.state != TaskState.RUNNING:
+        withdrawn = card.status not in ("ready", _MALFORMED, row.card.get("status"))
+        _take(row, card, found.stamps.get(id, ""))
+        if (carrier := _carrier(session, graph, row)) is None:
             obey_file(row)
-        elif card.status not in ("ready", _MALFORMED):
-            stop = Aborted(by="its task file", message=f"Its file now says {card.status}.")
-            ledger.tell(session, run, session.get_one(TaskRow, (run.id, id)), stop)
+            if row.state in GIVEN_UP and (task := session.get(TaskRow, (run.id, id))):
+                task.untidy = True
+        elif withdrawn:  # it keeps its lease until that has stopped
+            ledger.tell(session, run, carrier, Aborted(by="a task file", message=f"{id} is now {card.status}."))
     waiting = select(CardRow).where(
         CardRow.run_id == run.id, col(CardRow.state).in_((TaskState.READY, TaskState.PARKED))
     )
@@ -91,7 +92,7 @@ def apply(session: Session, run: RunRow, graph: GraphRow, found: Found, landed: 
             row.landed = True
             obey_file(row)
     if found.nodes is not None:
-        _apply_nodes(session, run.id, found.nodes)
+        _apply_nodes(session, run, found.nodes)
     graph.problems = found.problems
 
 
@@ -108,6 +109,27 @@ def obey_file(row: CardRow) -> None:
         graphs.move(row, TaskState.BLOCKED, f"Its file says {status}. Only `Status: ready` is dispatched.", NOT_READY)
     elif row.state not in (TaskState.ACCEPTED, TaskState.PARKED):
         graphs.move(row, TaskState.READY)
+
+
+def _take(row: CardRow, card: Card, stamp: str) -> None:
+    if row.state in HOLDS_FILES:
+        # Its lease and its target stay as they were dispatched. Each cycle reads the file again until it lets go.
+        card, stamp = Card.model_validate(row.card | {"status": card.status, "text": card.text}), "held"
+    elif card.status == _MALFORMED or (card.status == _REMOVED and row.landed):
+        # Otherwise its node would complete without it, or be planned again.
+        card = card.model_copy(update={"node": row.card.get("node")})
+    graphs.set_card(row, card)
+    row.stamp = stamp
+
+
+def _carrier(session: Session, graph: GraphRow, row: CardRow) -> TaskRow | None:
+    """The worker or the train that is moving a task on."""
+    if row.state == TaskState.RUNNING:
+        return session.get_one(TaskRow, (row.run_id, row.id))
+    if row.state != TaskState.ACCEPTED or graph.train is None:
+        return None
+    train = session.get_one(TaskRow, (row.run_id, graph.train))
+    return train if any(car.task == row.id for car in RunSpec.model_validate(train.spec).cars) else None
 
 
 def _stamp(path: str) -> str:
@@ -128,12 +150,15 @@ def _card(files: WorkingTree, path: str, id: str, twins: list[str]) -> Card:
         return Card(id=id, title="(malformed)", status=_MALFORMED, text=str(error))
 
 
-def _apply_nodes(session: Session, run_id: str, nodes: tuple[Node, ...]) -> None:
+def _apply_nodes(session: Session, run: RunRow, nodes: tuple[Node, ...]) -> None:
     wanted = {node.id: node for node in nodes}
-    for row in graphs.nodes(session, run_id):
+    planners = {task.id: task for task in graphs.active_tasks(session, run.id)}
+    for row in graphs.nodes(session, run.id):
         if node := wanted.pop(row.id, None):
             row.node = node.model_dump(mode="json")
-        elif row.state != NodeState.PLANNING:
-            session.delete(row)
+            continue
+        if planner := planners.get(row.planner or ""):
+            ledger.tell(session, run, planner, Aborted(by="the graph's file", message="Its node was removed."))
+        session.delete(row)
     for node in wanted.values():
-        graphs.add_node(session, run_id, node)
+        graphs.add_node(session, run.id, node)

@@ -17,7 +17,7 @@ from singular_engine.policy import duties
 from singular_engine.policy.advance import advance
 from singular_engine.policy.facts import Facts
 from singular_engine.policy.history import History
-from singular_engine.policy.proposals import adopted, flaw_in_batch, task_id
+from singular_engine.policy.proposals import adopted, flaw_among, flaw_in_batch, task_id
 from singular_engine.policy.schedule import Graph, Part, Task, schedule
 from singular_engine.policy.train import progress
 
@@ -168,6 +168,14 @@ def test_a_node_completes_only_on_a_target_that_has_passed_the_gate(green, merge
 )
 def test_a_batch_is_held_against_the_graph(batch, complaint):
     assert flaw_in_batch(batch, ["src"], {task_id(1): card(1, ("src/a.py",))}, ["src/locked"]) == complaint
+
+
+def test_a_planners_task_may_not_wait_for_what_will_never_be_done():
+    existing = {task_id(1): card(1, after=[3]), task_id(2): card(2)}
+
+    assert "TASK-0003 needs TASK-0001 needs TASK-0003" in flaw_among([card(3, after=[1])], existing, ())
+    assert "TASK-0002 has been given up" in flaw_among([card(3, after=[2])], existing, [task_id(2)])
+    assert flaw_among([card(3, after=[2])], existing, ()) is None
 
 
 def test_an_id_that_is_taken_is_replaced_together_with_the_references_to_it():

@@ -79,6 +79,21 @@ def test_when_the_budget_ends_first_the_verified_part_is_a_draft_and_a_retry_fin
     assert run["receipt"]["review"]["verdict"] == "approve"
 
 
+def test_a_retry_at_the_operators_ceiling_names_it_and_leaves_the_draft_alone(project, start):
+    project.env["SINGULAR_MAX_RUN_USD"] = "1"
+    draft = project.approve(start(second=[writes({"b": "2\n"}, cost=0.9)]))
+
+    again = project.retry(draft)
+
+    assert (again.outcome, again["costUsd"]) == (("failed", "cost-budget"), draft["costUsd"])
+    assert "must raise SINGULAR_MAX_RUN_USD" in again["message"]
+    assert again.entries("publish") == draft.entries("publish")
+
+    project.env["SINGULAR_MAX_RUN_USD"] = "5"
+
+    assert project.retry(again).outcome == ("succeeded", None)
+
+
 def test_a_conflict_with_the_base_and_the_whole_reviews_findings_go_to_a_maker(project, start):
     asks = '[ $SINGULAR_TASK_ID != GOAL ] || [ -e NOTES ] || echo \'{"verdict": "request_changes"}\' > "$MESSAGE"'
     waiting = start(
