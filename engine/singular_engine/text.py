@@ -7,7 +7,7 @@ _COLOURS = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 _BLANK_LETTERS = frozenset("\u034f\u115f\u1160\u3164\uffa0")
 _OPENER = re.compile(r"<!--(?!-?>)")
 _NUMBER = re.compile("\x01([0-9]+)\x01")
-_LONGEST_PARAGRAPH = 5000  # that is searched for code spans, which can take quadratic time
+_MOST_SEARCHED = 5000  # characters of all paragraphs, since the search for code spans can be slow
 _CI_SWITCH = re.compile(r"\[(?=\s*(?:(?:skip|no)[\s_-]*\w+|\w+[\s_-]*skip)\s*\])([^\]]*)\]", re.IGNORECASE)
 
 
@@ -71,11 +71,12 @@ def _shown_openers(numbered: str) -> set[int]:
         return set()
     from markdown_it import MarkdownIt
 
-    shown, spans = [], MarkdownIt()
+    shown, spans, room = [], MarkdownIt(), _MOST_SEARCHED
     for token in MarkdownIt().enable("table").disable("inline").parse(numbered):
         if token.type in ("fence", "code_block") or (token.type == "inline" and "-->" not in token.content):
             shown.append(token.content)
-        elif token.type == "inline" and len(token.content) <= _LONGEST_PARAGRAPH:
+        elif token.type == "inline" and {"`", "\x01"} <= set(token.content) and len(token.content) <= room:
+            room -= len(token.content)
             children = spans.parseInline(token.content)[0].children or ()
             shown += (child.content for child in children if child.type == "code_inline")
     return {int(number) for text in shown for number in _NUMBER.findall(text)}

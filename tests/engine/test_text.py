@@ -54,6 +54,12 @@ def test_a_comment_that_a_reader_would_see_is_kept(markdown):
     assert as_rendered(markdown) == markdown
 
 
+def test_past_a_limit_code_spans_are_not_looked_for_and_their_comments_go_too():
+    rendered = as_rendered(f"{'word ' * 900}`<!-- shown -->`\n\n" * 13)
+
+    assert (rendered.count("word"), rendered.count("shown")) == (900 * 13, 1)
+
+
 def test_a_byte_order_mark_does_not_hide_a_fence():
     assert as_rendered("\ufeff```\r\n<!-- shown -->\r\n```\r\n") == "```\n<!-- shown -->\n```"
 

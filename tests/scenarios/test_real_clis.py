@@ -1,19 +1,14 @@
 """From a label to a pull request with the real agent CLIs, in the sandbox. Only the model and GitHub are scripted."""
 
 import os
-import stat
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
 from singular_engine.model.events import Checked, Made
-from singular_engine.shim.files import SYSTEM_PATH
 from tests.support import clis, runner
 from tests.support.local import FIX, SHELL_PROJECT
 from tests.support.model_server import ModelServer, say, shell, verdict
-from tests.support.programs import require
+from tests.support.ordinary_user import rerun_as_nobody
 from tests.support.world import PROJECT, Service, World
 
 REPLY_USD = 0.00302
@@ -80,30 +75,6 @@ def test_codex_makes_and_claude_checks_as_an_ordinary_user(tmp_path, models, req
         rerun_as_nobody(request.node.nodeid)
     else:
         mend_an_issue(tmp_path, models, "codex", "claude")
-
-
-def rerun_as_nobody(test):
-    project = Path(__file__).resolve().parents[2]
-    needed = sorted({project, Path(sys.base_prefix).resolve(), Path(sys.prefix).resolve()})
-    # Python may be installed in root's HOME, so the user gets a view in which the way to it is open.
-    above = sorted({folder for path in needed for folder in path.parents})
-    closed = [folder for folder in above if not folder.stat().st_mode & stat.S_IXOTH]
-    view = ["--dev-bind", "/", "/", "--perms", "1777", "--tmpfs", "/tmp"]
-    view += [each for folder in closed for each in ("--tmpfs", folder)]
-    view += [each for folder in above for each in ("--dir", folder)]
-    view += [each for path in needed for each in ("--ro-bind", path, path)]
-    become = (require("setpriv"), "--reuid=65534", "--regid=65534", "--clear-groups")
-    tests = (sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", test)
-
-    result = subprocess.run(
-        (require("bwrap"), *view, "--die-with-parent", *become, *tests),
-        cwd=project,
-        env={"PATH": SYSTEM_PATH, "CI": "true", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"},
-        capture_output=True,
-        text=True,
-    )
-
-    assert result.returncode == 0, result.stdout + result.stderr
 
 
 def test_a_maker_cannot_instruct_its_checker_through_a_guidance_file(local, models):

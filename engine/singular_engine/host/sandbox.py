@@ -20,7 +20,7 @@ from singular_engine.settings import Settings
 from singular_engine.shim.addresses import is_entry
 from singular_engine.shim.files import SYSTEM_PATH
 from singular_engine.shim.job import PROXY_PORT, Command, Confinement, Job, Layer, Network, Walls
-from singular_engine.shim.mounts import HOME, UID, beneath
+from singular_engine.shim.mounts import HOME, UID, beneath, trace
 
 _SETTINGS_FOLDER = "/etc/singular"
 _IDENTITY = {
@@ -162,13 +162,27 @@ class Sandbox:
         for path in indexes.paths:
             view.show(path)
         for mount in self._settings.sandbox_mounts:
-            path = re.sub(r"^~(?=/|$)", lambda _: str(operator_home(self._environ)), mount)
-            if not path.startswith("/") or not os.access(path, os.F_OK):
-                raise ConfigurationError(f"SINGULAR_SANDBOX_MOUNTS names {mount}, which is not an existing full path.")
-            view.show(path, even_home=True)
+            view.show(self._mountable(mount), even_home=True)
+        for name in self._settings.sandbox_env:
+            if re.search(r"[\s=:;$]", name):  # not quoted, since a value may have been given with it
+                raise ConfigurationError(
+                    "SINGULAR_SANDBOX_ENV takes only names of variables, with commas between them."
+                )
         passed = {name: self._environ[name] for name in self._settings.sandbox_env if name in self._environ}
         variables = {"PATH": ":".join(view.path), **view.variables, **passed}
         return _Programs(view.paths, view.links, tuple(view.credentials), variables, indexes)
+
+    def _mountable(self, mount: str) -> str:
+        path = re.sub(r"^~(?=/|$)", lambda _: str(operator_home(self._environ)), mount)
+        if not path.startswith("/") or not os.access(path, os.F_OK):
+            flaw = "which is not an existing full path"
+        elif beneath(real := trace(path)[0], (*self._private, "/proc", "/dev")):
+            flaw = "but Singular's own files, /proc and /dev stay hidden"
+        elif real in ("/", "/home", "/tmp"):
+            flaw = "which would cover the sandbox's own folders. Name a folder inside it"
+        else:
+            return path
+        raise ConfigurationError(f"SINGULAR_SANDBOX_MOUNTS names {mount}, {flaw}.")
 
     def _walls(self, bwrap: str, programs: _Programs, command: Command, access: Access) -> Walls:
         writable = [*access.writable, *filter(None, (access.home,))]

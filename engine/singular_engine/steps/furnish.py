@@ -10,6 +10,7 @@ from singular_engine.git.checkout import Checkout
 from singular_engine.git.missing import submodule_urls
 from singular_engine.host.access import Access, PackageCache
 from singular_engine.shim.job import Command
+from singular_engine.shim.redaction import spellings
 from singular_engine.steps.site import Site
 
 INSTALL = "install"
@@ -17,7 +18,21 @@ OPTIONAL = "optional-"
 """Starts the name of a command whose failure only leaves something missing, which the gate then shows."""
 
 PROJECT_PROGRAMS = (".venv/bin", "node_modules/.bin")
-_GIT_SECONDS = 600
+_CHORE_SECONDS = 600
+
+# Where installers keep logins: small text files near the top of HOME, and hidden ones near the top of the checkout.
+# Each is left as the install would have written it with the variables unset.
+_FORGET = r"""
+printf '%s\n' "$SECRETS" > "$TMPDIR/secrets"
+{
+  find "$HOME" -maxdepth 5 -type f -size -128 -print0
+  find . -maxdepth 3 -path '*/.*' ! -path ./.git -type f -size -128 -print0
+} | xargs -0 grep -lsIF --null -f "$TMPDIR/secrets" -- /dev/null | while IFS= read -rd '' file; do
+  IFS= read -rd '' text < "$file"
+  while IFS= read -r secret; do text=${text//"$secret"/}; done < "$TMPDIR/secrets"
+  chmod u+w "$file" && printf %s "$text" > "$file" || exit
+done
+"""
 
 
 def furnish(site: Site, checkout: Checkout, commit: str, prewarm: str | None, *, untouched: bool) -> list[Command]:
@@ -32,10 +47,11 @@ def furnish(site: Site, checkout: Checkout, commit: str, prewarm: str | None, *,
         # An agent's manifest may run anything, so it gets no secrets. The original one fetches what needs them first.
         commands.append(check_out(site, "checkout-original", checkout, site.spec.untouched))
         first = _install(site, f"{OPTIONAL}install", checkout, prewarm, site.spec.untouched, untouched=True)
-        commands.append(replace(first, keep_going=True))
+        commands += [replace(first, keep_going=True), *_forget_secrets(site, checkout)]
     commands += [check_out(site, "checkout", checkout, commit), *_submodules(site, checkout, commit)]
     if prewarm:
         commands.append(_install(site, INSTALL, checkout, prewarm, commit, untouched))
+        commands += _forget_secrets(site, checkout) if untouched else ()
         commands.append(check_out(site, "restore", checkout, commit))  # an install may rewrite a lock file
     return [*commands, checkout.recording("record", commit)]
 
@@ -64,7 +80,9 @@ def git_in(
     git = site.workspace.git.program
     argv = (site.sandbox.bash, "-e", "-o", "pipefail", "-c", arguments[0], git, *arguments[1:]) if script else None
     place = {"GIT_DIR": str(checkout.admin), "GIT_WORK_TREE": str(checkout.tree), "GIT_CONFIG_NOSYSTEM": "1"}
-    command = Command(name, argv or (git, *arguments), str(checkout.tree), _GIT_SECONDS, {**place, **env}, output="raw")
+    command = Command(
+        name, argv or (git, *arguments), str(checkout.tree), _CHORE_SECONDS, {**place, **env}, output="raw"
+    )
     access = Access(
         writable=writable,
         readable=(checkout.tree, *git_data(site, checkout)),
@@ -120,6 +138,15 @@ def _install(site: Site, name: str, checkout: Checkout, prewarm: str, commit: st
     secrets = site.install_secrets if untouched else {}
     command = Command(name, (prewarm,), str(checkout.tree), longest_command(site), secrets)
     return project_command(site, command, checkout, replace(project_access(site, checkout), cache=cache))
+
+
+def _forget_secrets(site: Site, checkout: Checkout) -> Iterator[Command]:
+    """Takes the install secrets out of files such as ~/.npmrc, which the maker and the gate go on to see."""
+    if secrets := sorted(spellings(site.install_values), key=len, reverse=True):  # one may hold another
+        env = {"SECRETS": "\n".join(secrets), "LC_ALL": "C"}
+        command = Command("forget-secrets", (site.sandbox.bash, "-c", _FORGET), str(checkout.tree), _CHORE_SECONDS, env)
+        access = replace(project_access(site, checkout), network="none", cache=None)
+        yield site.sandbox.confine(command, access, site.spool)
 
 
 def _submodules(site: Site, checkout: Checkout, commit: str) -> Iterator[Command]:

@@ -44,8 +44,8 @@ def inspected(attempt: Attempt, made: Made) -> Made:
     paths = [change.path for change in changes]
     moved = [path for path in {*old.submodules, *new.submodules} if old.entries.get(path) != new.entries.get(path)]
     fixed = (*runner_paths(site), *map(_storable, (*unnameable, *moved)))
-    sides = (changes, old, new, prepared.gate)
-    edited = originals.edited_tests(*sides)
+    sides, known = (changes, old, new, prepared.gate), tests_before(attempt)
+    edited = originals.edited_tests(*sides, known_tests=known)
     origin = objects.files(prepared.fork_point) if prepared.fork_point else None
     tests_diff = objects.diff(prepared.commit, made.commit, edited[:200]) if edited else ""
     findings = {
@@ -55,7 +55,7 @@ def inspected(attempt: Attempt, made: Made) -> Made:
         "reverted_bumps": reverted_bumps(changes, origin, objects.files(site.spec.head), new) if origin else (),
         "edited_tests": edited,
         "tests_diff": shortened(site.clean(spelt_out(tests_diff)), _TESTS_DIFF),
-        "touches_tests": bool(originals.original_tests(*sides, known_tests=tests_before(attempt)).paths),
+        "touches_tests": bool(originals.original_tests(*sides, known_tests=known).paths),
         "adds_tests": bool(originals.new_tests(*sides).paths),
     }
     made = made.model_copy(update=findings)

@@ -4,7 +4,6 @@ import io
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 from dotenv import dotenv_values
@@ -50,10 +49,10 @@ class Site:
 
     @cached_property
     def install_secrets(self) -> dict[str, str]:
-        """A local repository has no owner, so it has no such file."""
-        name = self.spec.repo.name
-        file = self.settings.home / "repos" / f"{name}.env"
-        if Path(name).is_absolute() or not file.exists():
+        """GitHub's names ignore letter case. A local repository has no owner, so it has no such file."""
+        wanted, files = f"{self.spec.repo.name}.env".lower(), sorted(self.settings.home.glob("repos/*/*"))
+        file = next((each for each in files if f"{each.parent.name}/{each.name}".lower() == wanted), None)
+        if file is None:
             return {}
         try:
             values = dotenv_values(stream=io.StringIO(file.read_text("utf-8-sig")), interpolate=False)
@@ -62,10 +61,14 @@ class Site:
         return {key: value for key, value in values.items() if value is not None}
 
     @cached_property
-    def secrets(self) -> tuple[str, ...]:
+    def install_values(self) -> tuple[str, ...]:
         """Whatever its name, a long value in the file of install secrets is one, unless it is a plain address."""
         values = (each for each in self.install_secrets.values() if len(each) >= _LONG and "://" not in each)
-        return (*self.host_secrets, *self.sandbox.secrets(), *values, *secret_values(self.install_secrets))
+        return (*values, *secret_values(self.install_secrets))
+
+    @cached_property
+    def secrets(self) -> tuple[str, ...]:
+        return (*self.host_secrets, *self.sandbox.secrets(), *self.install_values)
 
     @property
     def earlier(self) -> "Site":

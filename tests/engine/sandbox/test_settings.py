@@ -43,6 +43,11 @@ def test_macos_is_told_what_to_use():
     [
         ("sandbox_mounts", "data", "SINGULAR_SANDBOX_MOUNTS names data, which is not an existing full path."),
         ("sandbox_mounts", "~/gone", "SINGULAR_SANDBOX_MOUNTS names ~/gone, which is not an existing full path."),
+        ("sandbox_mounts", "~/.singular", "SINGULAR_SANDBOX_MOUNTS names ~/.singular, but Singular's own files"),
+        ("sandbox_mounts", "/dev/null", "SINGULAR_SANDBOX_MOUNTS names /dev/null, but Singular's own files"),
+        ("sandbox_mounts", "/", "SINGULAR_SANDBOX_MOUNTS names /, which would cover the sandbox's own folders."),
+        ("sandbox_env", "ONE TWO", "SINGULAR_SANDBOX_ENV takes only names of variables"),
+        ("sandbox_env", "ONE=value", "SINGULAR_SANDBOX_ENV takes only names of variables"),
         ("sandbox_hosts", "http://db", "SINGULAR_SANDBOX_HOSTS has http://db, which is not a host or a range."),
     ],
 )

@@ -25,7 +25,7 @@ def outputs(local, pattern):
 
 @pytest.fixture
 def install_secret(local):
-    file = local.home / "repos/acme/widgets.env"
+    file = local.home / "repos/Acme/Widgets.env"
     file.parent.mkdir(parents=True)
     file.write_bytes(f"\ufeff# For the index\r\nINDEX_LOGIN={KNOWN}\r\n".encode())
 
@@ -56,11 +56,15 @@ def test_a_secret_in_the_change_stops_the_run_and_is_stored_nowhere(local):
 
 
 def test_install_secrets_reach_only_the_install_of_the_untouched_commit(local, install_secret):
-    look = f"grep -qas {KNOWN[:-1]}[n] /proc/[0-9]*/environ && echo has-it || echo lacks-it"
+    places = "/proc/[0-9]*/environ .. ~"  # the checkout's parent also holds the install's HOME
+    look = f"grep -rqas {KNOWN[:-1]}[n] {places} && echo has-it || echo lacks-it"
+    log_in = """mkdir -p ~/.config/pip; echo "url=$INDEX_LOGIN@index" | tee -a .npmrc ~/.config/pip/pip.conf > /dev/null
+        rm -f ~/.netrc; (umask 277; echo "password $INDEX_LOGIN" > ~/.netrc)"""
     local.commit({**SHELL_PROJECT, "requirements.txt": "theirs\n", "look.sh": look})
     local.recipe()
     local.configure(
-        prewarm="echo $(cat requirements.txt) $(sh look.sh) $INDEX_LOGIN", gateCommand="sh look.sh; sh check.sh"
+        prewarm=f"echo $(cat requirements.txt) $(sh look.sh) $INDEX_LOGIN; {log_in}",
+        gateCommand="sh look.sh; grep -x url=@index .npmrc; sh check.sh",
     )
     local.script(
         maker=[turn('sh look.sh > "$HOME/saw"; echo 42 > answer; echo makers > requirements.txt')],
