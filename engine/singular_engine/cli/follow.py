@@ -23,21 +23,24 @@ _CAP_ADVICE = (
 
 def follow(place: Place, run_id: str, seen: int) -> Run:
     """`seen` is the last ledger entry that need not be shown. Ctrl-C aborts the run."""
-    follower = _Follower(place, run_id, seen)
+    hosting = Hosting(place)
+    follower = _Follower(place, hosting, run_id, seen)
     try:
-        return follower.until_stopped()
+        run = follower.until_stopped()
     except KeyboardInterrupt:
         terminal.progress("Aborting. Press Ctrl-C again to stop waiting for that.", "yellow")
         by = place.user
         with suppress(RefusedError), place.database.write() as session:
             control.abort(session, run_id, by)
-        return follower.until_stopped()
+        run = follower.until_stopped()
+    with suppress(KeyboardInterrupt):
+        hosting.see_off()
+    return run
 
 
 class _Follower:
-    def __init__(self, place: Place, run_id: str, seen: int) -> None:
-        self._place, self._run_id, self._seen = place, run_id, seen
-        self._hosting = Hosting(place)
+    def __init__(self, place: Place, hosting: Hosting, run_id: str, seen: int) -> None:
+        self._place, self._hosting, self._run_id, self._seen = place, hosting, run_id, seen
 
     def until_stopped(self) -> Run:
         place, shown, message = self._place, None, ""

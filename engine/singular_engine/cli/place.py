@@ -33,6 +33,10 @@ class Place:
         if of_app:
             return cls(settings, State.of_app(settings.home), None)
         repository = UserRepository.around(path)
+        try:
+            str(repository.root).encode()
+        except UnicodeEncodeError:
+            raise ConfigurationError(f"The path {os.fsencode(repository.root)!r} is not UTF-8. Rename it.") from None
         return cls(settings, State.of_repository(repository.root, settings.home), repository)
 
     @property
@@ -59,7 +63,7 @@ class Place:
             raise NotFoundError(f"There is no run {run_id!r}, nor any other, in {self.state.folder}.")
         if run_id.upper().startswith(("TASK-", "MERGE-", "PLAN-")):
             run_id = f"{STANDING_RUN}/{run_id}"
-        run_id, _, task = run_id.partition("/")
+        run_id, _, task = visible(run_id).partition("/")
         with self.database.read() as session:
             return runs.load_task(session, run_id, task.upper()) if task else runs.load(session, run_id)
 
@@ -69,6 +73,13 @@ class Place:
     def workspace(self, run: Run) -> Workspace:
         work = self.state.work
         return Workspace(Git(self.settings.environ), work, run.repo.key, task_folder(work, run.id, run.root))
+
+    def require_work(self, run: Run) -> None:
+        if not self.workspace(run).objects.folder.exists():
+            raise NotFoundError(
+                f"The work of run {run.id} is not in {self.state.work}. Put the repository and SINGULAR_HOME back "
+                "where they were when it ran, or start a new run."
+            )
 
     @cached_property
     def sandbox(self) -> Sandbox:

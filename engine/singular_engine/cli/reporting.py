@@ -49,6 +49,7 @@ def show_diff(path: Path, of_app: bool, run_id: str) -> None:
     run = place.load(run_id)
     if not (run.spec and run.receipt):
         raise NotFoundError(f"Run {run_id} has made no change.")
+    place.require_work(run)
     start = run.spec.head if run.history.last(FollowedUp) else run.receipt.start_sha
     patch = place.workspace(run).objects.run("diff-tree", "-p", "-M", "--binary", start, run.receipt.head_sha)
     if sys.stdout.isatty():

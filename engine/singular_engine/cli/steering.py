@@ -8,6 +8,7 @@ from singular_engine.cli.follow import follow
 from singular_engine.cli.place import Place
 from singular_engine.cli.reporting import report
 from singular_engine.errors import ConfigurationError, NotFoundError, RefusedError
+from singular_engine.model.config import Policy
 from singular_engine.model.events import Stopped
 from singular_engine.model.run import Destination, Reason, RunSpec, Status
 from singular_engine.recipes.catalogue import BUILT_IN, UnknownKindError
@@ -37,12 +38,11 @@ def start(path: Path, kind: str, goal: str, branch: str | None, as_json: bool) -
             control.decline(session, run_id, visible(kind), repository.repo, goal[:LONGEST_TITLE], by, stop)
         return _end(place, place.load(run_id), as_json)
 
-    branch = f"singular/{policy.recipe.kind}-{run_id}" if branch is None else branch
+    branch = _usual_branch(policy.recipe.kind, run_id) if branch is None else branch
     _require_storable(branch)
     repository.require_free(branch)
     place.require_sandbox()
-    for warning in policy.warnings:
-        terminal.progress(f"Warning: {warning}", "yellow")
+    _warn(policy)
     if not goal and policy.recipe.source == BUILT_IN and (unsaid := _NEED_A_GOAL.get(policy.recipe.kind)):
         terminal.progress(f"Warning: no --goal says {unsaid}, so the maker must guess. Ctrl-C aborts.", "yellow")
     if repository.dirty:
@@ -68,6 +68,13 @@ def retry(path: Path, of_app: bool, run_id: str, guidance: str, as_json: bool) -
     place = Place.find(path, of_app)
     run, by, guidance = _whole_run(place, run_id), place.user, place.storable(guidance)
     orphaned = run.status.active and not guidance and not of_app and run.id != STANDING_RUN and not place.state.hosted()
+    if policy := _changed_policy(place, run):
+        if not (run.turns or run.plan):
+            return _start_again(place, run, policy, guidance, as_json)
+        notice = "The configuration has changed, but this run keeps the one that it started with."
+        terminal.progress(f"{notice} A new run would use the new one.", "yellow")
+    if run.history.candidate and not (run.status is Status.SUCCEEDED and run.pushed):
+        place.require_work(run)
     if not orphaned:  # after a reboot, a run needs only a new host
         head = place.repository and run.spec and place.repository.tip(run.spec.destination.branch)
         with place.database.write() as session:
@@ -84,6 +91,8 @@ def approve(path: Path, of_app: bool, run_id: str, as_json: bool) -> int:
             raise
         operating.approve(place, run_id, as_json)  # a task or a node of the repository's own graph
         return 0
+    if run.history.candidate and run.status is Status.AWAITING_HUMAN:
+        place.require_work(run)
     with place.database.write() as session:
         control.approve(session, run_id, by)
     return _end(place, follow(place, run_id, seen=run.history.events[-1].seq), as_json)
@@ -95,6 +104,49 @@ def abort(path: Path, of_app: bool, run_id: str, as_json: bool) -> None:
     with place.database.write() as session:
         control.abort(session, run_id, by)
     _end(place, follow(place, run_id, seen=run.history.events[-1].seq), as_json)
+
+
+def _usual_branch(kind: str, run_id: str) -> str:
+    return f"singular/{kind}-{run_id}"
+
+
+def _warn(policy: Policy) -> None:
+    for warning in policy.warnings:
+        terminal.progress(f"Warning: {warning}", "yellow")
+
+
+def _changed_policy(place: Place, run: Run) -> Policy | None:
+    """The working tree's policy, if a stopped local run has another. A broken one holds up no kept work."""
+    if place.repository is None or run.spec is None or run.status.active or run.id == STANDING_RUN:
+        return None
+    try:
+        policy = load_policy(WorkingTree(place.repository.root), run.kind)
+    except ConfigurationError:
+        if run.turns or run.plan:
+            return None
+        raise
+    return None if policy.model_dump(mode="json") == run.spec.policy.model_dump(mode="json") else policy
+
+
+def _start_again(place: Place, old: Run, policy: Policy, guidance: str, as_json: bool) -> int:
+    """A run keeps its policy, so one that has no work to keep gives way to a run with today's."""
+    assert place.repository and old.spec
+    run_id, by, branch = control.new_run_id(), place.user, old.spec.destination.branch
+    branch = _usual_branch(old.kind, run_id) if branch == _usual_branch(old.kind, old.id) else branch
+    place.repository.require_free(branch)
+    _warn(policy)
+    changes = {
+        "repo": place.repository.repo,
+        "policy": policy,
+        "request": "\n\n".join(filter(None, (old.spec.request, guidance))),
+        "destination": Destination(branch=branch),
+    }
+    with place.database.write() as session:
+        if not old.status.finished:
+            control.abort(session, old.id, by, f"Run {run_id} took its place.", Reason.SUPERSEDED)
+        control.start(session, run_id, old.spec.model_copy(update=changes), by)
+    terminal.progress(f"The configuration has changed, so run {run_id} takes the place of {old.id}.", "bold")
+    return _end(place, follow(place, run_id, seen=1), as_json)
 
 
 def _require_storable(branch: str) -> None:

@@ -7,6 +7,7 @@ from contextvars import Context
 from pathlib import Path
 
 from dbos import DBOS, DBOSPortableJSONSerializer, SetWorkflowID
+from sqlalchemy.engine import URL
 
 _QUEUE = "any"
 _OPEN = ("ENQUEUED", "PENDING")
@@ -37,11 +38,12 @@ class JobQueue:
         DBOS(
             config={
                 "name": "singular",
-                "system_database_url": f"sqlite:///{self._file}",
+                "system_database_url": URL.create("sqlite", database=str(self._file)).render_as_string(),
                 "application_version": "jobs-1",  # the default follows the code, and would strand jobs at an upgrade
                 "executor_id": "host",  # the state folder's lock makes this the only one
                 "serializer": DBOSPortableJSONSerializer(),
                 "max_executor_threads": 2 * self._slots + 32,  # an attempt holds a thread for as long as it runs
+                "notification_listener_polling_interval_sec": 0.1,  # `stop` waits out one of these sleeps
                 "enable_otlp": False,
                 "log_level": "WARNING",
             }

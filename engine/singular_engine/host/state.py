@@ -48,6 +48,8 @@ class State:
 
     def open(self, *more: "Migrations") -> "Database":
         """The database, created or upgraded if need be. Call it before taking the host's lock."""
+        from sqlalchemy.exc import DatabaseError
+
         from singular_engine.store.database import Database
         from singular_engine.store.migrate import ENGINE
 
@@ -57,7 +59,14 @@ class State:
             if not (ignore := self.folder / ".gitignore").exists():
                 ignore.write_text("*\n")
             database = Database(self.database_file)
-            if pending := [series for series in (ENGINE, *more) if series.pending(database)]:
+            try:
+                pending = [series for series in (ENGINE, *more) if series.pending(database)]
+            except DatabaseError as error:
+                raise ConfigurationError(
+                    f"{self.database_file} cannot be opened: {error.orig}. "
+                    f"Mend that, or move {self.folder} away to start again with no runs."
+                ) from None
+            if pending:
                 if self._held():
                     raise ConfigurationError(f"An older Singular is still running on {self.folder}. Stop it first.")
                 for series in pending:

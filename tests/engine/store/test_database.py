@@ -58,6 +58,16 @@ def test_a_database_from_a_newer_version_is_refused_and_left_alone(state, databa
         assert list(raw.iterdump()) == before
 
 
+def test_a_damaged_database_is_named_and_left_alone(state):
+    state.folder.mkdir(parents=True)
+    state.database_file.write_text("Not a database. " * 100)
+
+    with pytest.raises(ConfigurationError, match=r"singular\.db cannot be opened: file is not a database"):
+        state.open()
+
+    assert state.database_file.read_text() == "Not a database. " * 100
+
+
 def test_it_is_private_and_durable(state, database):
     modes = {path.name: stat.S_IMODE(path.stat().st_mode) for path in state.folder.glob("singular.db*")}
 

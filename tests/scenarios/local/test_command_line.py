@@ -192,7 +192,7 @@ def test_the_daily_cap_holds_a_run_until_it_is_retried_under_a_higher_one(local)
     assert (run["status"], run["reason"], len(local.prompts(run))) == ("queued", "daily-cap", 1)
     following.send_signal(signal.SIGINT)
     assert result(following)[0] == 1
-    wait_for(lambda: not hosts(local))
+    assert hosts(local) == []  # one that lingered would take the retry, under the old cap
     local.env["SINGULAR_MAX_DAILY_USD"] = "1"
     status, run = result(local.start("retry", run["id"], "--json"))
 
