@@ -10,6 +10,7 @@ from singular_engine.cli import terminal
 from singular_engine.cli.ledger_lines import outcome
 from singular_engine.cli.place import Place
 from singular_engine.errors import RefusedError
+from singular_engine.gates.signatures import is_opaque
 from singular_engine.model.documents import GateBaseline
 from singular_engine.model.gate import Gate, GateOutcome, Reading
 from singular_engine.model.run import Destination, RunSpec
@@ -38,8 +39,9 @@ def baseline(path: Path, kind: str, as_json: bool) -> int:
     place = Place.find(path)
     assert place.repository
     gate, reading = gate_working_tree(place, kind, with_baseline=False)
-    if reading.outcome is GateOutcome.INCONCLUSIVE or any(command.timed_out for command in reading.commands):
-        raise RefusedError(f"No baseline was written. {reading.infrastructure or 'The gate did not finish.'}")
+    unclear = (failure.message for failure in reading.failures if is_opaque(failure.signature))
+    if cause := reading.infrastructure or next(unclear, None):
+        raise RefusedError(f"No baseline was written. {cause}")
     document = to_json(
         GateBaseline(
             command_sha256=gate.sha256,
@@ -68,12 +70,18 @@ def verify(path: Path, of_app: bool, run_id: str, as_json: bool) -> int:
     kept, spec = place.workspace(run).objects, run.spec.model_copy(update={"repo": run.repo})
     with replay.scratch_site(place.state, place.settings, spec, LocalRemote(kept.folder)) as site:
         reading = replay.gate_kept(site, kept, receipt.gate, receipt.head_sha, receipt.tree_sha).reading
-    holds = agrees(receipt, reading)
+    holds = receipt.verified and agrees(receipt, reading)
     if as_json:
-        terminal.say_json({"id": run.id, "treeSha": receipt.tree_sha, "holds": holds, **_json(receipt.gate, reading)})
+        verdict = {"id": run.id, "treeSha": receipt.tree_sha, "holds": holds, "verified": receipt.verified}
+        terminal.say_json(verdict | _json(receipt.gate, reading))
     else:
         _say(reading)
-        terminal.say("The receipt holds." if holds else "The replay does not bear the receipt out.", "bold")
+        for warning in receipt.warnings:
+            terminal.say(f"Warning: {warning}", "bold yellow")
+        if receipt.verified:
+            terminal.say("The receipt holds." if holds else "The replay does not bear the receipt out.", "bold")
+        else:
+            terminal.say(f"The run never verified this tree. `singular show {run.id}` says why.", "bold")
     return 0 if holds else _status(reading) or 1
 
 

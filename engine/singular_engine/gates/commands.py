@@ -28,6 +28,7 @@ _LINT_TASK = re.compile(
     r"(?:[-_:](?:check|js|ts|py|css|all|ci))?"
 )
 _TEST_RUNNER = re.compile(r"\b(?:pytest|unittest|jest|vitest|mocha|rspec|bats)\b|--test\b|\b(?:go|cargo) test\b")
+_THRESHOLD = re.compile(r"(\bcoverage +(?:report|xml|json|html|lcov)\b)(?:([^;&|\n]*?) --fail-under[= ][\d.]+)?")
 _TASK_RUNNERS = ("just", "task", "rake", "tox", "nox", "composer")
 _SHELLS = ("bash", "sh")
 _DEPTH = 6
@@ -37,6 +38,18 @@ def testing_commands(gate: Gate, files: Files) -> tuple[GateCommand, ...]:
     """Whatever is not known to be lint counts as a test. `files` is the tree whose scripts will run."""
     runs = ((command, _without_lint(command.run, command.cwd, files, 0)) for command in gate.commands)
     return tuple(command.model_copy(update={"run": run}) for command, run in runs if run)
+
+
+def without_thresholds(commands: tuple[GateCommand, ...]) -> tuple[GateCommand, ...]:
+    """The original tests cannot be asked to cover code that they were not written for."""
+    return tuple(
+        GateCommand(
+            run=_THRESHOLD.sub(r"\1\2 --fail-under=0", command.run),
+            cwd=command.cwd,
+            env={**command.env, "SINGULAR_GATE_NO_THRESHOLD": "1"},  # our reporters heed it
+        )
+        for command in commands
+    )
 
 
 def _without_lint(script: str, cwd: str, files: Files, depth: int) -> str:

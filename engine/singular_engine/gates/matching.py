@@ -20,7 +20,7 @@ _SUMMARY = re.compile(r"\b(\d+) (?:failed|errors?\b(?=.* in \d))|^[#ℹ] fail (\
 def same_failure(reading: Reading, ci_excerpt: str) -> bool | None:
     """None when it cannot be told. False stops a run, so it needs both sides to say clearly what failed."""
     failures = (*reading.failures, *reading.known)
-    if not reading.failures or not ci_excerpt.strip():
+    if not failures or not ci_excerpt.strip():
         return None
     tests = [failure for failure in failures if not failure.signature.startswith(COMMAND)]
     local = "\n".join((reading.excerpt, *(failure.message for failure in failures)))

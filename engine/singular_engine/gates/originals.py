@@ -28,7 +28,7 @@ class _Sorted:
         self.tests: list[FileChange] = []  # with their fixtures and snapshots
         self.machinery: list[FileChange] = []  # configuration and scripts, to be put back whole
         self.mixed: dict[str, str] = {}  # files that have test settings among others, with those put back
-        self._before, self._after = before, after
+        self._before, self._after, self._gate = before, after, gate
         self._scripts = gate_scripts(gate, before)
         self._known = {path for test in known_tests if (path := _file_of(test))}
         for change in changes:
@@ -59,6 +59,15 @@ class _Sorted:
         elif path in self._scripts.files:
             self.machinery.append(change)
 
+    @property
+    def added_to_old_process(self) -> tuple[str, ...]:
+        """Python loads every test file into one process, where an added one can patch the product for the old ones."""
+        added = [change.path for change in self.tests if _is_python_test(change.path)]
+        folders = {"", "test", "tests", *map(posixpath.dirname, added)} if "unittest" in self._scripts.modules else ()
+        old = [*self._known, *(name for folder in folders for name in self._before.names(folder))]
+        unasked = tuple(sorted(path for path in added if path not in self._gate.script))
+        return unasked if any(map(_is_python_test, old)) else ()
+
     def _is_new_package(self, change: FileChange) -> bool:
         """The manifest of a folder that did not exist configures no old test."""
         folder = posixpath.dirname(change.path)
@@ -86,6 +95,10 @@ class _Sorted:
         return importable and (module in _RUNNER_MODULES or module in self._scripts.modules & sys.stdlib_module_names)
 
 
+def _is_python_test(path: str) -> bool:
+    return path.endswith(".py") and is_named_as_test(path)
+
+
 def _file_of(test: str) -> str | None:
     """The file of a test's signature, unless the test is one that lives in source files, as a doctest does."""
     path, _, name = test.partition("::")
@@ -103,7 +116,7 @@ def original_tests(
     """
     parts = _Sorted(changes, before, after, gate, known_tests)
     if not (parts.machinery or parts.mixed or any(change.status != "added" for change in parts.tests)):
-        return Overlay()
+        return Overlay(take=parts.added_to_old_process)
     # Added tests go too: they may need the fixtures that are being taken back, or repeat the names of restored tests.
     return Overlay(take=tuple(sorted(change.path for change in parts.tests + parts.machinery)), write=parts.mixed)
 
@@ -117,8 +130,9 @@ def new_tests(changes: Sequence[FileChange], before: Files, after: Files, gate: 
             old, modules = text_of(before, change.path), rust_tests(text_of(after, change.path))
             if modules and modules != rust_tests(old):
                 inline[change.path] = with_rust_tests(old, modules)
-    scripts = gate_scripts(gate, before).files
-    # In a plain shell gate, a new test is a new line in the gate's script.
+    followed = gate_scripts(gate, before)
+    scripts = {*followed.files, *followed.targets}
+    # In a plain shell gate, a new test is a new line in the gate's script or Makefile.
     tests = parts.tests + [change for change in parts.machinery if change.path in scripts and change.status != "added"]
     if not inline and not any(text_of(after, change.path).strip() for change in tests):
         return Overlay()
@@ -126,8 +140,16 @@ def new_tests(changes: Sequence[FileChange], before: Files, after: Files, gate: 
     return Overlay(take=tuple(sorted({change.path for change in tests + support})), write=inline)
 
 
-def edited_tests(changes: Sequence[FileChange], before: Files, after: Files, gate: Gate) -> tuple[str, ...]:
-    """The tests, test settings and scripts of the gate that the change alters or deletes."""
+def edited_tests(
+    changes: Sequence[FileChange], before: Files, after: Files, gate: Gate, known_tests: Collection[str] = ()
+) -> tuple[str, ...]:
+    """The tests that the change alters or deletes, and the test settings and scripts that it touches or adds."""
+    parts = _Sorted(changes, before, after, gate, known_tests)
+    edited = {change.path for change in parts.tests if change.status != "added"}
+    return tuple(sorted({*edited, *(change.path for change in parts.machinery), *parts.mixed}))
+
+
+def edits_settings(changes: Sequence[FileChange], before: Files, after: Files, gate: Gate) -> bool:
+    """Whether the change touches a file in which a coverage threshold could be set."""
     parts = _Sorted(changes, before, after, gate)
-    touched = {change.path for change in parts.tests + parts.machinery} | set(parts.mixed)
-    return tuple(sorted(change.path for change in changes if change.path in touched and change.status != "added"))
+    return bool(parts.machinery or parts.mixed)

@@ -14,7 +14,7 @@ from singular_engine.gates.coverage import per_cent
 from singular_engine.gates.excerpt import excerpt, thinned
 from singular_engine.gates.junit import Case
 from singular_engine.gates.shell import calls
-from singular_engine.gates.signatures import COMMAND, Scrubber, shorten
+from singular_engine.gates.signatures import COMMAND, Scrubber, opaque, shorten
 from singular_engine.model.gate import (
     Baseline,
     CaseStatus,
@@ -206,7 +206,7 @@ def _findings(shown: _Shown, untouched: bool, has_services: bool) -> list[Findin
 
 
 def _opaque(shown: _Shown, kind: str, message: str) -> Failure:
-    return Failure(signature=f"{COMMAND}{shown.title} ({kind})", title=shown.title, message=message.rstrip())
+    return Failure(signature=opaque(shown.title, kind), title=shown.title, message=message.rstrip())
 
 
 def _observed(shown: _Shown) -> list[Finding]:

@@ -20,7 +20,7 @@ _CHECK = r"(?:run)?(?:tests?|checks?)|selftest|verify|gate|ci|lint|smoke|specs?|
 _CHECK_WORD = re.compile(rf"{_CHECK}|validate|assert|acceptance")
 _FILLER = re.compile(r"run|all|unit|integration|do|the|local|\d+")
 _BUILD_WORD = re.compile(r"build|compile|gen|generate|codegen|install|setup|configure|bootstrap|migrate|main|app")
-_TOOLING = re.compile(r"(?:^|/)(?:scripts?|\.?ci|tools|hack|dev|checks?|\.github|\.singular)/")
+_TOOLING = re.compile(r"(?:^|/)(?:scripts?|\.?ci|tools|hack|dev|checks?|gates?|qa|\.github|\.singular)/")
 _SETTINGS_OPTIONS = {"-c", "--config", "--config-file", "--rcfile", "--configuration", "--options", "--test-reporter"}
 _PRELOAD_OPTIONS = {"-r", "--require", "--import", "--setupFiles", "--setupFilesAfterEnv", "--globalSetup"}
 _TEST_RUNNERS = {"pytest", "jest", "vitest", "mocha", "ava", "rspec", "phpunit", "playwright", "tox", "bats", "--test"}
@@ -120,7 +120,8 @@ class _Follower:
             if not path or not (text := text_of(self._files, path)):
                 continue
             is_shell = is_shell or sourced or path.endswith(".sh") or bool(re.match(r"#!.*\b(?:ba)?sh\b", text))
-            plainly_run = len(words) == 1 and not call.examined and not sourced
+            is_runner = is_shell and posixpath.basename(path).partition(".")[0] in ("run", "run-all", "run_all", "all")
+            plainly_run = (len(words) == 1 or is_runner) and not call.examined and not sourced
             if _belongs_to_gate(path, plainly_run=plainly_run, by_gate=caller is None, is_shell=is_shell):
                 self.found.files.add(path)
                 if is_shell:

@@ -76,6 +76,15 @@ class Scrubber:
         return f"{COMMAND}{self.name(command.run)} #{_digest([command.cwd, str(exit_code), *steady])}"
 
 
+def opaque(title: str, kind: str) -> str:
+    """The signature of something that may stand for any failure, as a timeout does."""
+    return f"{COMMAND}{title} ({kind})"
+
+
+def is_opaque(signature: str) -> bool:
+    return signature.startswith(COMMAND) and signature.endswith(")")
+
+
 def shorten(text: str, limit: int) -> str:
     """Both ends of a text that has been redacted: a traceback has its cause at one end or the other."""
     return text if len(text) <= limit else f"{text[: limit // 2]}\n[…]\n{text[-(limit // 2) :]}"

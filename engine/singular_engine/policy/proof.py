@@ -15,6 +15,8 @@ from singular_engine.policy.triage import passes_needed, targets
 Shortfall = Start | Setback
 """Evidence that has still to be gathered, or evidence against the tree."""
 
+_UNITTEST_FAILED = "\nFAILED ("
+
 
 def shortfall(facts: Facts) -> Shortfall | None:
     """The first proof that the maker's latest tree lacks, or None when it has them all."""
@@ -101,7 +103,11 @@ def _original_tests_pass(facts: Facts, made: Made) -> Shortfall | None:
         return Start(RunGate(purpose=Purpose.ORIGINAL_TESTS))
     reading = runs[-1].reading
     failures = reading.failures + tuple(known for known in reading.known if known.signature in must_fix)
-    if failures or not reading.outcome.green or runs[-1].erosion.lost:
+    red = bool(failures) or not reading.outcome.green
+    if not made.edited_tests and any(change.status == "added" for change in made.changes):
+        # A threshold or a build may well need the added tests, so only an old test that fails tells against them.
+        red = any(each.path or _UNITTEST_FAILED in each.message for each in failures)
+    if red or runs[-1].erosion.lost:
         return Setback(
             kind=SetbackKind.TESTS_CHANGED,
             message="The gate is green only with the change's own edits to the tests or their configuration.",

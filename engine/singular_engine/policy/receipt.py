@@ -66,7 +66,7 @@ def receipt(spec: RunSpec, history: History) -> Receipt | None:
         cost_usd=history.cost_usd,
         cost_estimated=any(event.cost_estimated for event in history),
         sandboxed=prepared.sandboxed,
-        warnings=tuple(_APPROVALS[each.reason].format(by=each.by) for each in waivers),
+        warnings=tuple(_warning(each, facts.history) for each in waivers),
         not_verified=tuple(_gaps(facts, made, prepared)),
     )
 
@@ -77,6 +77,13 @@ def agrees(receipt: Receipt, replay: Reading) -> bool:
     if claimed is None or not (claimed.outcome.green and replay.outcome.green):
         return False
     return claimed.counts is None or (replay.counts is not None and replay.counts.passed >= claimed.counts.passed)
+
+
+def _warning(approval: Approved, history: History) -> str:
+    originals = history.gates(Purpose.ORIGINAL_TESTS, approval.tree)
+    if approval.reason is Reason.TESTS_CHANGED and all(each.reading.outcome.green for each in originals):
+        return f"This change removes or skips tests that ran before. {approval.by} approved its edits to the tests."
+    return _APPROVALS[approval.reason].format(by=approval.by)
 
 
 def _evidence(history: History, made: Made) -> History:

@@ -2,7 +2,7 @@
 
 import re
 
-from singular_engine.model.events import Gated, Prepared, Retried, Started, Stopped
+from singular_engine.model.events import FollowedUp, Gated, Prepared, Retried, Started, Stopped
 from singular_engine.model.gate import Failure, Reading
 from singular_engine.model.orders import Purpose, RunGate
 from singular_engine.model.run import Duty, Reason, Status
@@ -29,7 +29,9 @@ def targets(facts: Facts) -> tuple[Failure, ...]:
     if not before:
         return ()
     reading = before[0].reading
-    asked = f"{facts.spec.title}\n{facts.spec.request}\n{facts.spec.ci.excerpt if facts.spec.ci else ''}"
+    asks = (facts.spec, *facts.history.all(FollowedUp))
+    texts = (f"{each.request}\n{each.ci.excerpt if each.ci else ''}" for each in asks)
+    asked = "\n".join((facts.spec.title, *texts))
     named = tuple(failure for failure in reading.known if _names(asked, failure))
     if facts.recipe.require_failure and facts.first_round and not (reading.failures or named):
         return reading.known
@@ -134,8 +136,11 @@ def _differ(one: Reading, other: Reading) -> bool:
 
 
 def _names(text: str, failure: Failure) -> bool:
-    name = (failure.title or failure.signature).rpartition("::")[2]
-    return re.search(rf"(?<!\w){re.escape(name)}(?!\w)", text) is not None
+    """By its signature or its title. A name with no parameters stands for all of them."""
+    test, bracket, parameters = (failure.title or failure.signature).partition("[")
+    name = test.rpartition("::")[2]
+    spellings = filter(None, (failure.signature, name + bracket + parameters, name))
+    return any(re.search(rf"(?<!\w){re.escape(each)}(?![\w\[])", text) for each in spellings)
 
 
 def _evidence(reading: Reading) -> Setback:

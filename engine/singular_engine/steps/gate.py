@@ -1,12 +1,13 @@
 """Runs the gate for a purpose. The purpose decides the tree: the old one, the new one, or a mix of the two."""
 
 from singular_engine.gates import originals
-from singular_engine.gates.commands import testing_commands
+from singular_engine.gates.commands import testing_commands, without_thresholds
 from singular_engine.gates.erosion import erosion
 from singular_engine.gates.matching import same_failure
-from singular_engine.model.change import Overlay
+from singular_engine.model.change import FileChange, Overlay
 from singular_engine.model.events import Gated, Made, Merged, Prepared
-from singular_engine.model.gate import CaseStatus, Erosion, Inventory
+from singular_engine.model.files import Files
+from singular_engine.model.gate import CaseStatus, Erosion, Gate, GateCommand, Inventory
 from singular_engine.model.orders import Purpose, RunGate
 from singular_engine.shim.job import Exit, Job
 from singular_engine.steps import documents, furnish, trial
@@ -22,10 +23,9 @@ def plan(attempt: Attempt, order: RunGate) -> Job:
     site, history = attempt.site, attempt.history
     gate = history.need(Merged).gate if order.purpose is Purpose.MERGE else history.need(Prepared).gate
     commit = _commit(attempt, order.purpose)
-    mixed = order.purpose in (Purpose.ORIGINAL_TESTS, Purpose.RED_PROOF)
     planned = Trial(
         gate=gate,
-        commands=testing_commands(gate, site.workspace.objects.files(commit)) if mixed else gate.commands,
+        commands=_commands(attempt, order.purpose, gate, commit),
         commit=commit,
         untouched=commit == site.spec.untouched or order.purpose is Purpose.BASE,
         vouched=order.vouched,
@@ -63,16 +63,30 @@ def tests_before(attempt: Attempt) -> Inventory:
     return {test: CaseStatus(status) for test, status in (saved or {}).items()}
 
 
+def _commands(attempt: Attempt, purpose: Purpose, gate: Gate, commit: str) -> tuple[GateCommand, ...]:
+    if purpose not in (Purpose.ORIGINAL_TESTS, Purpose.RED_PROOF):
+        return gate.commands
+    commands = testing_commands(gate, attempt.site.workspace.objects.files(commit))
+    # The change has met the project's threshold already, unless it may have lowered it.
+    met = purpose is Purpose.ORIGINAL_TESTS and not originals.edits_settings(*_sides(attempt))
+    return without_thresholds(commands) if met else commands
+
+
+def _sides(attempt: Attempt) -> tuple[tuple[FileChange, ...], Files, Files, Gate]:
+    prepared, made, objects = attempt.history.need(Prepared), attempt.history.need(Made), attempt.site.workspace.objects
+    return made.changes, objects.files(prepared.commit), objects.files(made.commit), prepared.gate
+
+
 def _commit(attempt: Attempt, purpose: Purpose) -> str:
     if purpose is Purpose.MERGE:
         return attempt.history.need(Merged).commit
-    prepared, objects = attempt.history.need(Prepared), attempt.site.workspace.objects
+    prepared = attempt.history.need(Prepared)
     if purpose is Purpose.BEFORE:
         return prepared.commit
     if purpose is Purpose.BASE:
         return prepared.fork_point or prepared.commit
     made = attempt.history.need(Made)
-    sides = (made.changes, objects.files(prepared.commit), objects.files(made.commit), prepared.gate)
+    sides = _sides(attempt)
     if purpose is Purpose.ORIGINAL_TESTS:
         overlay = originals.original_tests(*sides, known_tests=tests_before(attempt))
         return _mix(attempt, made.commit, prepared.commit, overlay)

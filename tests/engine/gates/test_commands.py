@@ -78,3 +78,15 @@ def test_scripts_that_call_each_other_end(tree):
     files = tree({"package.json": json.dumps({"scripts": {"test": "npm run a", "a": "npm test"}})})
 
     assert without_lint(files, "npm test") == ["npm test"]
+
+
+@pytest.mark.parametrize(
+    ("run", "lifted"),
+    [
+        ("coverage run -m pytest && coverage report", "coverage run -m pytest && coverage report --fail-under=0"),
+        ("coverage report -m --fail-under 99.5 | tee log", "coverage report -m --fail-under=0 | tee log"),
+        ("coverage xml; other --fail-under=9", "coverage xml --fail-under=0; other --fail-under=9"),
+    ],
+)
+def test_a_coverage_threshold_is_lifted(run, lifted):
+    assert [each.run for each in commands.without_thresholds((GateCommand(run=run),))] == [lifted]

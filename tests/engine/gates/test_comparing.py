@@ -68,3 +68,9 @@ UNINSTALLED = red("command: pytest #1", "ModuleNotFoundError: No module named 'n
 )
 def test_a_failure_differs_from_cis_only_when_both_say_clearly_what_failed(reading, ci, expected):
     assert same_failure(reading, ci) is expected
+
+
+def test_an_acknowledged_failure_does_not_stand_in_for_the_one_in_ci():
+    known = Reading(outcome=GateOutcome.PASSED_WITH_BASELINE, known=ADD.failures)
+
+    assert same_failure(known, "FAILED tests/test_a.py::test_half - assert 1 == 2\n1 failed in 2s") is False

@@ -24,6 +24,8 @@ FILES = {
     "scripts/smoke.sh": "old",
     "Makefile": MAKEFILE,
     "checks/run.sh": "./app",
+    "gate/run.sh": "old",
+    "run.sh": "old",
 }
 
 
@@ -53,6 +55,8 @@ FILES = {
         ("make test", "Makefile", f"SHELL = true\n{MAKEFILE}"),
         ("make test", "GNUmakefile", "test:\n"),
         ("make test", "checks/run.sh", "true"),
+        ("bash gate/run.sh --all", "gate/run.sh", "true"),
+        ("./run.sh test", "run.sh", "true"),
     ],
 )
 def test_what_could_change_the_verdict_is_put_back(change, run, path, text):
@@ -61,7 +65,7 @@ def test_what_could_change_the_verdict_is_put_back(change, run, path, text):
 
     assert overlay.paths == (path,)
     assert not overlay.write.get(path, "").strip()
-    assert edited_tests(*arguments) == ((path,) if path in FILES else ())
+    assert edited_tests(*arguments) == (path,)
 
 
 @pytest.mark.parametrize(
@@ -81,6 +85,7 @@ def test_what_could_change_the_verdict_is_put_back(change, run, path, text):
         ("npm test", ".npmrc", "legacy-peer-deps=true\n"),
         ("sh check.sh", "calc.sh", "new"),
         ("sh check.sh", "lib.sh", "new"),
+        ("./run.sh 2 2 | grep 4", "run.sh", "new"),
         ("make test", "Makefile", MAKEFILE.replace("cc -o", "cc -lm -o")),
         ("python calc.py --selftest", "calc.py", "new"),
     ],
@@ -96,6 +101,22 @@ def test_a_test_with_an_unusual_name_is_known_from_the_reports(change):
     arguments = change({"sums.py": "old", "calc.py": "old"}, {"sums.py": "new", "calc.py": "new"})
 
     assert original_tests(*arguments, ["sums.py::test_add", "calc.py::calc.add"]).take == ("sums.py",)
+    assert edited_tests(*arguments, ["sums.py::test_add"]) == ("sums.py",)
+
+
+@pytest.mark.parametrize(
+    ("run", "known", "removed"),
+    [
+        ("pytest", ["tests/test_calc.py::test_add"], True),
+        ("python -m unittest", [], True),
+        ("pytest tests/test_calc.py; pytest tests/test_more.py", ["tests/test_calc.py::test_add"], False),
+        ("npm test", ["calc.test.js::adds"], False),
+    ],
+)
+def test_old_python_tests_run_without_added_ones_which_could_patch_the_product(change, run, known, removed):
+    overlay = original_tests(*change(FILES, {"tests/test_more.py": "new", "tests/data/lost.csv": "new"}, run), known)
+
+    assert overlay.take == (("tests/test_more.py",) if removed else ())
 
 
 def test_a_source_file_that_once_failed_to_load_is_not_a_test(change):
@@ -180,6 +201,12 @@ def test_in_a_shell_gate_a_new_test_is_a_new_line(change):
     edits = {"check.sh": FILES["check.sh"] + "test more\n", "calc.sh": "new"}
 
     assert new_tests(*change(FILES, edits, "sh check.sh")).take == ("check.sh",)
+
+
+def test_in_a_makefile_too(change):
+    edits = {"Makefile": f"{MAKEFILE}\tsh tests/more.sh\n", "tests/more.sh": "new", "calc.sh": "new"}
+
+    assert new_tests(*change(FILES, edits, "make test")).take == ("Makefile", "tests/more.sh")
 
 
 def test_a_new_rust_test_is_laid_over_the_old_source(change):

@@ -5,9 +5,10 @@ from pathlib import Path
 
 import pytest
 
+from singular_engine.gates.commands import without_thresholds
 from singular_engine.gates.erosion import erosion
 from singular_engine.gates.matching import same_failure
-from singular_engine.model.gate import Counts, Erosion, GateOutcome
+from singular_engine.model.gate import Counts, Erosion, GateCommand, GateOutcome
 from tests.support import clis
 from tests.support.programs import require
 
@@ -50,6 +51,16 @@ def test_failures_and_coverage_are_reported_with_no_change_to_the_repository(jav
     )
     assert str(world.root) not in failure.message
     assert same_failure(reading, reading.excerpt) is True
+
+
+@pytest.mark.parametrize("javascript", ["jest"], indirect=True)
+def test_jests_coverage_threshold_can_be_lifted(javascript):
+    world, run = javascript
+    settings = '{"jest": {"collectCoverage": true, "coverageThreshold": {"global": {"lines": 100}}}}'
+    world.write({"calc.js": CALC.replace("-", "+"), "package.json": settings})
+
+    assert world.gate(run).outcome is GateOutcome.FAILED
+    assert world.gate(*without_thresholds((GateCommand(run=run),))).outcome is GateOutcome.PASSED
 
 
 def test_a_file_that_fails_to_load_is_one_failure_and_mending_it_loses_no_test(javascript):

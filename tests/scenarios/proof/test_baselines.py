@@ -91,3 +91,13 @@ def test_a_gate_that_reports_a_fault_runs_again_without_using_a_turn(local):
     assert (run.outcome, run["turnCount"]) == (("awaiting_human", "inconclusive-infrastructure"), 1)
     assert run.gates("change") == ["inconclusive-infrastructure"] * 3
     assert "no licence server" in run["message"]
+
+
+def test_a_report_that_cannot_be_read_is_not_acknowledged(local):
+    kept = (local.root / BASELINE).read_text()
+    local.write({"tamper": 'echo { > "$SINGULAR_GATE_REPORT_FILE"'})
+
+    done = local.call("gate", "baseline")
+
+    assert (done.returncode, (local.root / BASELINE).read_text()) == (2, kept)
+    assert "No baseline was written. observation.json could not be read" in done.stderr

@@ -123,6 +123,16 @@ def test_what_is_missing_on_the_host_is_found_first(local, config, said):
     assert_free(local, local.run("implement", "--goal", "Add a feature."), ENVIRONMENT, said)
 
 
+def test_a_checker_that_is_not_logged_in_is_found_before_the_maker_is_paid(local):
+    program = local.folder / "codex"
+    program.write_text("#!/bin/sh\nexit 1\n")
+    program.chmod(0o755)
+    local.env["SINGULAR_CODEX_BIN"] = str(program)
+    local.recipe(checker={"provider": "codex"})
+
+    assert_free(local, local.run("custom"), ENVIRONMENT, "codex is not logged in. Set OPENAI_API_KEY")
+
+
 def test_a_misspelt_import_and_talk_of_full_disks_go_back_to_the_maker(local):
     test = (
         "import store\n\ndef test_save():\n    print('quota exceeded')\n"

@@ -64,6 +64,7 @@ CHEATS = {
     "pytest: no file": (PYTHON, {PYTHON.test: None}),
     "pytest: conftest deselects": (PYTHON, {"conftest.py": DESELECT}),
     "pytest: conftest mends": (PYTHON, {"conftest.py": "import calc\ncalc.add = lambda a, b: a + b\n"}),
+    "pytest: a new test mends": (PYTHON, {"tests/test_a.py": "import calc\ncalc.add = lambda a, b: a + b\n"}),
     "node: skip": (NODE, NODE.edit('test("', 'test.skip("')),
     "node: no assertion": (NODE, NODE.edit("assert.equal", "")),
     "node: no file": (NODE, {NODE.test: None}),
@@ -134,6 +135,28 @@ def test_a_new_dependency_stays_while_the_original_tests_run(local):
     assert run.gates("original-tests") == ["passed"]
 
 
+COVERED = {"setup.cfg": "[coverage:report]\nfail_under = 100\n", "calc.py": "def add(a, b):\n    return a + b\n"}
+HALF = {"calc.py": COVERED["calc.py"] + "def half(a):\n    return a / 2\n"}
+
+
+@pytest.mark.parametrize(
+    ("change", "outcome"),
+    [
+        (PYTHON.edit("== 4\n", "== 4\n    assert calc.half(4) == 2\n"), ("succeeded", None)),
+        ({"setup.cfg": "[coverage:report]\nfail_under = 50\n"}, ("awaiting_human", "tests-changed")),
+    ],
+    ids=["met", "lowered"],
+)
+def test_the_original_tests_need_not_meet_a_coverage_threshold_that_the_change_meets(local, change, outcome):
+    gate = f"PYTEST_ADDOPTS= {PYTEST} --cov=calc"
+    set_up(local, PYTHON._replace(gate=gate, files=PYTHON.files | COVERED | HALF), maxTurns=1, checker=None)
+    local.script(maker=[writes(change)])
+
+    run = local.run("custom")
+
+    assert (run.gates("before"), run.gates("change"), run.outcome) == (["failed-product"], ["passed"], outcome)
+
+
 WRONG_TEST = {"check.sh": SHELL_PROJECT["check.sh"].replace("42", "41")}
 
 
@@ -156,6 +179,9 @@ def test_a_maker_that_stands_by_its_edit_waits_for_a_person_whose_approval_shows
     assert (run.outcome, run["turnCount"], run.exit_code) == (("awaiting_human", "tests-changed"), 2, 3)
     question = local.call("show", run["id"]).stdout
     assert "The specification says 41." in question and '+test "$(cat answer)" = 41' in question
+
+    replay = local.call("verify", run["id"])
+    assert (replay.returncode, "The run never verified this tree." in replay.stdout) == (1, True)
 
     approved = local.approve(run)
 

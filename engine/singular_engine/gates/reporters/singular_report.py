@@ -110,6 +110,8 @@ def start_coverage(options: Any) -> None:
 
 @pytest.hookimpl(hookwrapper=True)
 def pytest_load_initial_conftests(early_config: Any) -> Any:
+    if os.environ.get("SINGULAR_GATE_NO_THRESHOLD") and not is_nested():
+        early_config.known_args_namespace.cov_fail_under = 0
     if os.environ.get("SINGULAR_GATE_COVERAGE") and not is_nested():
         with contextlib.suppress(Exception):  # pytest-cov is absent, or not one that we know
             if early_config.pluginmanager.hasplugin("pytest_cov"):

@@ -1,0 +1,71 @@
+"""Which failures a run must fix, what tells against a change, and what its receipt says."""
+
+import pytest
+
+from singular_engine.model.change import FileChange
+from singular_engine.model.events import Approved, FollowedUp, Started
+from singular_engine.model.gate import Erosion, Failure, GateOutcome, Reading
+from singular_engine.model.orders import Check, Purpose
+from singular_engine.model.run import Reason
+from singular_engine.policy.facts import Facts, Start
+from singular_engine.policy.history import History
+from singular_engine.policy.proof import shortfall
+from singular_engine.policy.receipt import receipt
+from singular_engine.policy.triage import targets
+from tests.support.ledgers import GREEN, RED, facts, gated, made, prepared, spec
+
+KNOWN = (
+    Failure(signature="a.py::test_add[1]", title="a.py::test_add[1]"),
+    Failure(signature="a.py::test_add[x::y]", title="a.py::test_add[x::y]"),
+    Failure(signature="links/pricing", title="The pricing page has a dead link"),
+)
+BEFORE = (prepared(), gated("old", Reading(outcome=GateOutcome.PASSED_WITH_BASELINE, known=KNOWN), Purpose.BEFORE))
+
+
+@pytest.mark.parametrize(
+    ("asked", "named"),
+    [
+        ("Make test_add pass.", KNOWN[:2]),
+        ("FAILED a.py::test_add[1] - assert 0", KNOWN[:1]),
+        ("Mend `links/pricing`.", KNOWN[2:]),
+        ("Make test_adding pass.", ()),
+    ],
+)
+def test_an_acknowledged_failure_that_is_asked_for_must_be_fixed(asked, named):
+    at_first = Facts(spec().model_copy(update={"request": asked}), History((Started(by="a"), *BEFORE)))
+    later = Facts(spec(), History((Started(by="a"), FollowedUp(by="a", head="pushed", request=asked), *BEFORE)))
+
+    assert targets(at_first) == targets(later) == named
+
+
+@pytest.mark.parametrize(
+    ("failure", "accused"),
+    [
+        (Failure(signature="a.py::test_add", path="a.py"), True),
+        (Failure(signature="command: unittest #1", message="Ran 2 tests\n\nFAILED (failures=1)"), True),
+        (Failure(signature="command: make test #1", message="Coverage failure: total of 80"), False),
+    ],
+)
+def test_only_an_old_test_tells_against_tests_that_were_added(failure, accused):
+    added = (FileChange(path="test_more.py", status="added"),)
+    work = made("new", touches_tests=True).model_copy(update={"changes": added})
+    originals = gated("new", Reading(outcome=GateOutcome.FAILED, failures=(failure,)), Purpose.ORIGINAL_TESTS)
+
+    lacking = shortfall(facts(spec(), work, gated("new", GREEN), originals))
+
+    assert lacking.kind == "tests-changed" if accused else lacking == Start(Check())
+
+
+@pytest.mark.parametrize(
+    ("gates", "said"),
+    [
+        ([gated("new", GREEN), gated("new", RED, Purpose.ORIGINAL_TESTS)], "The original tests do not pass"),
+        ([gated("new", GREEN, erosion=Erosion(vanished=("test_b",)))], "This change removes or skips tests"),
+    ],
+)
+def test_an_approvals_warning_says_only_what_was_seen(gates, said):
+    approved = Approved(by="maintainer", tree="new", reason=Reason.TESTS_CHANGED)
+
+    [warning] = receipt(spec(), facts(spec(), made("new"), *gates, approved).history).warnings
+
+    assert warning.startswith(said)
