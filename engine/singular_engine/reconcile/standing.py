@@ -6,11 +6,13 @@ from enum import Enum, auto
 from sqlmodel import Session
 
 from singular_engine import control, graph_control
+from singular_engine.errors import ConfigurationError
 from singular_engine.git.user_repository import UserRepository
 from singular_engine.model.events import Started
 from singular_engine.model.graph import Board, TaskState
 from singular_engine.model.run import GOAL_TASK, Destination, Reason, RunSpec, Status
 from singular_engine.policy.schedule import Schedule, schedule
+from singular_engine.policy.scope import overlaps
 from singular_engine.recipes.policy import load_policy
 from singular_engine.recipes.working_tree import WorkingTree
 from singular_engine.reconcile import task_files
@@ -57,8 +59,7 @@ class Standing:
                 seen, landings = dict(graph.tips), graph.landings
                 known, named = task_files.stamps(session, STANDING_RUN), graphs.targets(session, STANDING_RUN)
             found = task_files.read(self.repository.root, known)
-            cards = [card for card in found.changed.values() if card.status == "ready"]
-            named |= {card.target_branch for card in cards if card.target_branch}
+            named |= self._usable_targets(found, beside={*named, spec.destination.branch})
             create = depth is Depth.ACTUATE and not graph.stopped and bool(known or found.stamps or found.nodes)
             tips = {name: self._tip(name, spec.head, create) for name in {*named, spec.destination.branch}}
             landed = self.repository.landed_tasks({*tips.values()} - {*seen.values()}, since=seen.values())
@@ -120,6 +121,25 @@ class Standing:
             destination=Destination(branch=policy.config.target_branch),
             author=self.repository.author,
         )
+
+    def _usable_targets(self, found: task_files.Found, beside: set[str]) -> set[str]:
+        """Those of the ready tasks that were read. One that git cannot make blocks only the tasks that name it."""
+        cards = found.changed.values()
+        wanted = {card.id: card.target_branch for card in cards if card.target_branch and card.status == "ready"}
+        usable = set()
+        for target in sorted(set(wanted.values())):
+            try:
+                if not self.repository.tip(target):
+                    self.repository.require_free(target)
+                free = not overlaps(target, (beside | usable) - {target})
+            except ConfigurationError:
+                free = False
+            if free:
+                usable.add(target)
+        for id, target in wanted.items():
+            if target not in usable:
+                found.refuse(id, f"Its target branch {target} clashes with the name of another branch. Choose another.")
+        return usable
 
     def _tip(self, branch: str, head: str, create: bool) -> str:
         if tip := self.repository.tip(branch):

@@ -20,6 +20,7 @@ from singular_engine.store import graphs, ledger
 from singular_engine.store.tables import CardRow, GraphRow, RunRow, TaskRow
 
 _MALFORMED, _REMOVED = "malformed", "removed"
+_READ_AGAIN = "again"  # a stamp that no file has
 _STATES = {
     "integrated": TaskState.INTEGRATED,
     "cancelled": TaskState.CANCELLED,
@@ -34,6 +35,11 @@ class Found:
     changed: dict[str, Card] = field(default_factory=dict)
     nodes: tuple[Node, ...] | None = None  # None when the graph's file cannot be read
     problems: list[str] = field(default_factory=list)
+
+    def refuse(self, id: str, why: str) -> None:
+        """For a cause that may pass with no edit to the file, which the next cycle therefore reads again."""
+        self.changed[id] = self.changed[id].model_copy(update={"status": _MALFORMED, "text": why})
+        self.stamps[id] = _READ_AGAIN
 
 
 def stamps(session: Session, run_id: str) -> dict[str, str | None]:
@@ -114,10 +120,10 @@ def obey_file(row: CardRow) -> None:
 def _take(row: CardRow, card: Card, stamp: str) -> None:
     if row.state in HOLDS_FILES:
         # Its lease and its target stay as they were dispatched. Each cycle reads the file again until it lets go.
-        card, stamp = Card.model_validate(row.card | {"status": card.status, "text": card.text}), "held"
+        card, stamp = Card.model_validate(row.card | {"status": card.status, "text": card.text}), _READ_AGAIN
     elif card.status == _MALFORMED or (card.status == _REMOVED and row.landed):
         # Otherwise its node would complete without it, or be planned again.
-        card = card.model_copy(update={"node": row.card.get("node")})
+        card = card.model_copy(update={"node": card.node or row.card.get("node")})
     graphs.set_card(row, card)
     row.stamp = stamp
 

@@ -53,6 +53,21 @@ def test_a_node_does_not_lose_a_task_whose_file_is_malformed(project, cycle):
     assert project.branches == ["main", TARGET]
 
 
+def test_a_target_that_git_cannot_make_blocks_only_its_own_task_and_only_for_so_long(project, cycle):
+    project.git("branch", "release")
+    for number, target in enumerate(("release/2", "singular", "side"), 1):
+        project.task(number, [f"f{number}"], Target_branch=target)
+
+    first = cycle()
+
+    assert first.decided.work == [task_id(3)]
+    assert "release/2 clashes with the name of another branch" in first.board.tasks[0].message
+
+    project.git("branch", "--delete", "release")
+
+    assert cycle().decided.work == [task_id(1)]
+
+
 def test_a_node_that_is_removed_is_not_planned(project, cycle):
     project.write({DAG: json.dumps(dag(core=[]))})
     assert cycle().decided.plan == ["core"]
