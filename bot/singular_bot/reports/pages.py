@@ -33,6 +33,10 @@ def status_comment(run: Run, source: Source, live: bool = True) -> str:
     return page([f"**{_headline(run, source)}.**", *summary, *details, _footer(run)])
 
 
+def replaced_comment(run: Run) -> str:
+    return page([f"**{words.WITHDRAWN}.**", words.REPLACED, _footer(run)])
+
+
 def progress_check(run: Run, source: Source) -> CheckReport:
     """On the commit that the work started from. It is someone else's, so the check never fails."""
     summary, details = _account(run, source)
@@ -141,9 +145,8 @@ def _account(run: Run, source: Source) -> tuple[list[str], list[str]]:
     if source.withdrawn:
         return [line(source.withdrawn)], []
     if run.status.active:
-        return [line(run.message, 2000) if run.reason in LONG_WAITS else "", source.note], plans.blocks(
-            run
-        ) if run.board else []
+        wait = line(run.message, 2000) if run.reason in LONG_WAITS else ""
+        return [wait, source.note], plans.blocks(run) if run.board else []
     receipt = run.receipt
     if run.status is Status.SUCCEEDED and receipt:
         cause = run.finalization_error

@@ -53,6 +53,14 @@ def withdraw(
     return True
 
 
+def retire(session: Session, source: Source, run: Run) -> None:
+    """The run gives way to one with comments of its own, so its own must no longer ask for anything."""
+    for key in (f"status:{source.series}", f"status:{source.series}:{source.pull_number}"):
+        if (row := outbox.find(session, key)) and isinstance(comment := row.wish, PutComment):
+            last_word = PutComment(number=comment.number, body=pages.replaced_comment(run))
+            outbox.put(session, run.repo, key, last_word, Priority.OUTCOME)
+
+
 def refresh(session: Session, run_id: str) -> None:
     """Has a run reported on again, after a change to its source."""
     runs.row(session, run_id).changed = True

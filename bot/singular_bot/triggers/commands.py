@@ -15,6 +15,7 @@ from singular_bot.triggers.steering import Steering
 from singular_bot.triggers.syntax import Command, find_command
 from singular_engine.errors import ConfigurationError
 from singular_engine.recipes.catalogue import built_in_kinds, kinds
+from singular_engine.text import as_rendered
 
 VERBS = ("run", "retry", "approve", "abort", "status", "help")
 
@@ -55,7 +56,7 @@ def _decide(occasion: Occasion, issue: Issue, command: Command) -> Effect:
         return occasion.reply(number, pages.status_comment(work.run, work.source), "told the status")
     steering = Steering(occasion, work, number)
     if command.verb == "retry":
-        return steering.retry(command.argument)
+        return steering.retry(occasion.clean(command.argument))
     return steering.approve() if command.verb == "approve" else steering.abort()
 
 
@@ -72,7 +73,8 @@ def _run(occasion: Occasion, issue: Issue, argument: str) -> Effect:
     if not (pull or repository.issue(number)).is_open:
         return occasion.reply(number, words.closed_source(number), "refused: closed")
     name, *goal = argument.split(maxsplit=1)
-    kind, request = name.strip("`").lower().removeprefix(PREFIX), "\n\n".join(filter(None, (*goal, issue.body)))
+    kind = occasion.clean(name).strip("`").lower().removeprefix(PREFIX)
+    request = "\n\n".join(filter(None, (*goal, as_rendered(issue.body))))
     return start(occasion, Ask(kind, occasion.sender, number, issue.title, request, pull), work)
 
 

@@ -8,6 +8,7 @@ from singular_bot.reports import words
 from singular_bot.reports.report import aborting, refresh, withdraw
 from singular_bot.triggers.occasion import Occasion, current, ignored
 from singular_bot.triggers.starting import AUTOREPAIR, Ask, start
+from singular_engine.text import as_rendered
 
 PREFIX = "loop:"
 
@@ -50,7 +51,7 @@ def on_labelled(occasion: Occasion, labelled: Conversation, label: Label | None)
 
         return note
     pull = now if isinstance(now, Pull) else None
-    return start(occasion, Ask(kind, occasion.sender, number, labelled.title, labelled.body, pull), work)
+    return start(occasion, Ask(kind, occasion.sender, number, labelled.title, as_rendered(labelled.body), pull), work)
 
 
 def on_unlabelled(occasion: Occasion, number: int, label: Label | None) -> Effect:

@@ -18,9 +18,11 @@ from singular_bot.sources import Source
 from singular_engine.model.events import Made
 from singular_engine.model.files import Files
 from singular_engine.recipes.listing import Listing
+from singular_engine.shim.redaction import redact
 from singular_engine.store import runs
 from singular_engine.store.database import Database
 from singular_engine.store.runs import Run
+from singular_engine.text import visible
 
 PUBLISHING_SECONDS = 1
 
@@ -86,6 +88,10 @@ class Occasion:
             return None
         pull = self.repository.pull(source.pull_number)
         return pull if pull.is_open else None
+
+    def clean(self, text: str) -> str:
+        """A person's words, fit to be stored, posted and shown to an agent."""
+        return redact(visible(text), self.app.secrets)
 
     def key(self, name: str) -> str:
         return f"{self.repository.id}:{name}"

@@ -28,6 +28,7 @@ def on_review(occasion: Occasion, number: int, review: Review) -> Effect:
     if fix is None:
         return ignored("the pull request is closed")
     remarks = [as_rendered(review.body), *map(_remark, repository.review_comments(number, review.id))]
+    request = occasion.clean("\n\n".join(filter(None, remarks)))
 
     def effect(session: Session) -> str:
         now = current(session, work)
@@ -37,7 +38,7 @@ def on_review(occasion: Occasion, number: int, review: Review) -> Effect:
         if now.run.status is not Status.SUCCEEDED or unfinished(now.run) or now.run.pushed is None:
             occasion.say(session, number, words.REVIEW_NOT_FOLLOWED)
             return "refused: the run has stopped"
-        control.follow_up(session, now.run.id, occasion.sender, fix.head.sha, "\n\n".join(filter(None, remarks)))
+        control.follow_up(session, now.run.id, occasion.sender, fix.head.sha, request)
         return f"continued run {now.run.id}"
 
     return effect

@@ -1,13 +1,13 @@
 """Starts a run for a source: freezes its policy, chooses where the result goes, and replaces the run before it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sqlmodel import Session
 
 from singular_bot.github.resources import Pull
 from singular_bot.intake.delivery import Effect
 from singular_bot.reports import words
-from singular_bot.reports.report import aborting
+from singular_bot.reports.report import aborting, retire, unfinished
 from singular_bot.sources import Source, source_id
 from singular_bot.triggers.occasion import Occasion, Trusted, Work, current, ignored
 from singular_bot.triggers.results import failure_at
@@ -20,7 +20,6 @@ from singular_engine.model.run import CiFailure, Destination, Reason, RunSpec, S
 from singular_engine.recipes.catalogue import UnknownKindError
 from singular_engine.recipes.policy import load_policy
 from singular_engine.store import runs
-from singular_engine.text import as_rendered
 from singular_engine.versions.pin import refuse_newer_pin
 
 AUTOREPAIR = "ci-autorepair"
@@ -33,7 +32,7 @@ class Ask:
     by: str
     number: int | None  # None for the default branch
     title: str
-    request: str = ""
+    request: str = ""  # as a reader saw it
     pull: Pull | None = None
     automatic: bool = False  # no person asked, so nobody is answered and no new budget is granted
     continues: bool = False  # it shares the last run's budget and status comment
@@ -44,6 +43,7 @@ def start(occasion: Occasion, ask: Ask, previous: Work | None) -> Effect:
     def refuse(body: str, why: str) -> Effect:
         return ignored(why) if ask.automatic else occasion.reply(ask.number, body, f"refused: {why}")
 
+    ask = replace(ask, title=occasion.clean(ask.title), request=occasion.clean(ask.request))
     trusted = occasion.trusted
     if trusted is None:
         return refuse(words.EMPTY_REPOSITORY, "the repository is empty")
@@ -76,6 +76,11 @@ def handed_over(work: Work) -> bool:
     return work.source.dismissed or run.reason in BUDGETS or stopped_by_person
 
 
+def with_budget(spec: RunSpec, turns: int, dollars: float) -> RunSpec:
+    recipe = spec.policy.recipe.model_copy(update={"max_turns": turns, "max_cost_usd": dollars})
+    return spec.model_copy(update={"policy": spec.policy.model_copy(update={"recipe": recipe})})
+
+
 def _destination(policy: Policy, ask: Ask, trusted: Trusted, fix: Pull | None, run_id: str) -> Destination:
     completion = policy.recipe.completion_policy
     branch, expected = "-".join(filter(None, (f"singular/{policy.recipe.kind}", str(ask.number or ""), run_id))), None
@@ -98,7 +103,7 @@ def _spec(occasion: Occasion, ask: Ask, trusted: Trusted, policy: Policy, destin
         policy=policy,
         policy_commit=trusted.commit,
         title=_title(ask, policy.recipe.kind, trusted),
-        request=as_rendered(ask.request),
+        request=ask.request,
         ci=failure_at(occasion, head) if about_checks and (pull or ask.number is None) else None,
         head=head,
         base=(repository.head(pull.base.ref) or pull.base.sha) if pull else None,
@@ -132,6 +137,8 @@ def _begin(
         if not previous.run.status.finished:
             control.abort(session, previous.run.id, ask.by, words.REPLACED, Reason.SUPERSEDED)
         source = previous.source
+        if unfinished(previous.run) and not ask.continues:
+            retire(session, source, previous.run)
     else:
         source = Source(id=source_id(repository.id, ask.number), repository_id=repository.id, run_id=run_id)
         session.add(source)
@@ -172,9 +179,6 @@ def _within_budget(session: Session, spec: RunSpec, earlier_runs: list[str]) -> 
     earlier = [runs.load(session, run_id) for run_id in earlier_runs]
     used = [run if run.board else run.history.allowance for run in earlier]  # a graph's tasks have spent too
     recipe = spec.policy.recipe
-    left = {
-        "max_turns": max(recipe.max_turns - sum(each.turns for each in used), 0),
-        "max_cost_usd": max(recipe.max_cost_usd - sum(each.cost_usd for each in used), 0),
-    }
-    policy = spec.policy.model_copy(update={"recipe": recipe.model_copy(update=left)})
-    return spec.model_copy(update={"policy": policy})
+    turns = recipe.max_turns - sum(each.turns for each in used)
+    dollars = recipe.max_cost_usd - sum(each.cost_usd for each in used)
+    return with_budget(spec, max(turns, 0), max(dollars, 0))

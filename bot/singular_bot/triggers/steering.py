@@ -8,11 +8,13 @@ from sqlmodel import Session
 from singular_bot.intake.delivery import Effect
 from singular_bot.reports import words
 from singular_bot.triggers.occasion import Occasion, Work, current
-from singular_bot.triggers.starting import BUDGETS, Ask, start
+from singular_bot.triggers.starting import BUDGETS, Ask, start, with_budget
 from singular_engine import control
 from singular_engine.errors import ConfigurationError, RefusedError
+from singular_engine.model.config import Policy
 from singular_engine.model.run import Reason, RunSpec
 from singular_engine.recipes.policy import load_policy
+from singular_engine.store import runs
 
 
 @dataclass(frozen=True)
@@ -46,28 +48,36 @@ class Steering:
             )
 
         head = repository.head(run.spec.destination.branch) if run.pushed and not run.spec.destination.on_host else None
+        today = self._policy() if source.earlier_runs else None  # this run has had only what they left of the budget
+        spec = with_budget(run.spec, today.recipe.max_turns, today.recipe.max_cost_usd) if today else run.spec
 
         def go_on(session: Session, now: Work) -> None:
-            control.retry(session, run.id, occasion.sender, guidance, head)
+            with session.begin_nested():  # a retry that is refused grants nothing
+                runs.row(session, run.id).spec = spec.model_dump(mode="json")
+                control.retry(session, run.id, occasion.sender, guidance, head)
             now.source.earlier_runs, now.source.mended, now.source.withdrawn, now.source.note = [], False, None, ""
 
         return self._apply("retried", go_on)
 
     def _outdated(self, spec: RunSpec) -> bool:
         """A run keeps its policy, so one that has no work to keep gives way to a run with today's."""
-        run, trusted = self.work.run, self.occasion.trusted
+        run = self.work.run
         if run.reason in (Reason.INVALID_CONFIGURATION, Reason.SUPERSEDED):
             return True
-        if run.turns or run.plan or trusted is None:
+        if run.turns or run.plan or self.occasion.trusted is None:
             return False
-        if run.reason in BUDGETS:
-            return True
-        try:
-            policy = load_policy(trusted.files, run.kind)
-        except ConfigurationError:
+        if run.reason in BUDGETS or (policy := self._policy()) is None:
             return True
         budgets = {"recipe": {"max_turns", "max_cost_usd"}}  # which earlier runs may have drawn on
         return policy.model_dump(exclude=budgets) != spec.policy.model_dump(exclude=budgets)
+
+    def _policy(self) -> Policy | None:
+        """Today's, unless it is invalid."""
+        trusted = self.occasion.trusted
+        try:
+            return load_policy(trusted.files, self.work.run.kind) if trusted else None
+        except ConfigurationError:
+            return None
 
     def _apply(self, done: str, act: Callable[[Session, Work], None]) -> Effect:
         def effect(session: Session) -> str:

@@ -151,3 +151,32 @@ def test_a_run_follows_a_transfer_and_stops_at_an_uninstall(desk, github, repo):
 
     github.uninstall(repo)
     assert desk.hear()[0].history.events[-1].message == words.LOST_ACCESS
+
+
+@pytest.mark.parametrize("asked_by", ["label", "command"])
+def test_a_token_in_an_issue_is_neither_stored_nor_posted(desk, github, repo, asked_by):
+    token = "ghp_" + "Zx81Qw7Lm2Vb" * 3
+    labels = ["loop:fix"] if asked_by == "label" else []
+    issue = github.open_issue(repo, f"Fails with {token}", f"I used {token}<!-- unseen -->", labels=labels)
+    if asked_by == "command":
+        github.comment(issue, "/singular run fix\n```")
+
+    [run] = desk.hear()
+
+    assert run.title == "Fails with [redacted]"
+    assert run.spec.request.removeprefix("```\n\n") == "I used [redacted]"
+
+
+def test_the_comment_of_a_replaced_run_says_so(desk, github, repo):
+    issue = github.open_issue(repo, "Wrong", labels=["loop:fix"])
+    desk.said(issue)
+    github.comment(issue, "/singular abort")
+    github.comment(issue, "/singular run implement")
+
+    old, new = desk.said(issue)
+
+    assert old == (
+        "**Withdrawn.**\n\nA newer run has taken this one's place.\n\n"
+        f"<sub>`fix` · run `{desk.runs[0].id}` · started by maintainer</sub>"
+    )
+    assert new.startswith("**Working")

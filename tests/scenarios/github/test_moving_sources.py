@@ -1,5 +1,6 @@
 import pytest
 
+from tests.support.runner import writes
 from tests.support.world import FIX, GREEN, LABEL, held
 
 
@@ -105,3 +106,18 @@ def test_a_suspension_stops_the_run_and_a_rename_loses_nothing(world):
     run = world.settle()
 
     assert (len(world.runs), run.repo.name, run.pr_url) == (1, f"{world.account}/gadgets", world.url_of(world.fix))
+
+
+def test_a_retry_after_a_restart_grants_the_recipes_whole_allowance(world):
+    github, repo = world.github, world.create(GREEN, recipe={"maxTurns": 3}, maker=[writes({"a": "1"}), writes(FIX)])
+    pull = world.open_pull(labels=[LABEL])
+    world.settle()
+    github.commit(repo, "topic", {"more": "Work."})
+    run = world.settle()
+    assert (run.reason, run.turns) == ("turn-budget", 1)
+
+    github.comment(pull, "/singular retry Do not use ghp_" + "Zx81Qw7Lm2Vb" * 3)
+    again = world.settle()
+
+    assert (again.id, again.status, again.spec.policy.recipe.max_turns) == (run.id, "succeeded", 3)
+    assert "Do not use [redacted]" in world.prompts()[-1]
