@@ -4,6 +4,8 @@
 class SingularError(Exception):
     """Shown as a sentence, never as a traceback."""
 
+    retry_after: float | None = None  # seconds before which trying again is of no use
+
 
 class ConfigurationError(SingularError):
     """A recipe, a configuration file or an operator setting is wrong."""

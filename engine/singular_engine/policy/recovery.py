@@ -18,6 +18,7 @@ TRIES = {
 }
 LONGEST_BACKOFF = 3600
 LONGEST_WAIT = 86_400  # whatever a provider asks for
+_TURNS = ("make", "check", "decide", "plan")
 
 
 def recover(facts: Facts) -> Action | None:
@@ -41,7 +42,7 @@ def recover(facts: Facts) -> Action | None:
     if facts.now < fault.at + delay:
         reason = Reason.PROVIDER_LIMIT if fault.fault is Fault.LIMIT else Reason.BACKOFF
         message = f"{fault.message} Trying again in {delay:.0f} s; no turn was used."
-        pauses = provider_for(fault.step, facts) if fault.fault is Fault.LIMIT else None
+        pauses = provider_for(fault.step, facts) if fault.fault is Fault.LIMIT and fault.step in _TURNS else None
         return Wait(reason, message, fault.at + delay, pauses)
     return None
 

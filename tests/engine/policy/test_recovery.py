@@ -57,7 +57,7 @@ def test_the_same_step_runs_again_once_the_wait_is_over_even_on_the_last_turn():
 
     waiting = advance(facts(run, *events, now=104))
 
-    assert waiting == Wait("provider-limit", "It broke. Trying again in 5 s; no turn was used.", 105)
+    assert waiting == Wait("provider-limit", "It broke. Trying again in 5 s; no turn was used.", 105, "1 runner")
     assert advance(facts(run, *events, now=105)) == Start(Make())
 
 

@@ -205,6 +205,20 @@ def test_a_providers_limit_waits_without_using_a_turn(local):
     assert [entry["outcome"] for entry in run.entries("fault")] == ["provider-limit"] * 3
 
 
+def test_a_refused_login_asks_a_person_and_is_neither_a_turn_nor_an_approval(local):
+    refused = turn(say=json.dumps({"verdict": "approve"}), failure="login", cost=0)
+    local.recipe()
+    local.script(maker=[refused, writes(FIX)], checker=[refused])
+
+    as_maker = local.run("custom")
+    as_checker = local.retry(as_maker)
+
+    for run, turns in ((as_maker, 0), (as_checker, 1)):
+        assert (run.outcome, run["turnCount"]) == (("awaiting_human", "inconclusive-infrastructure"), turns)
+        assert "not logged in" in run["message"]
+    assert (as_checker["id"], as_checker.entries("check"), local.branches) == (as_maker["id"], [], ["main"])
+
+
 def test_a_runner_that_breaks_is_tried_three_times_and_then_named(local):
     local.script(maker=[turn("echo no such model >&2", exit_code=7, cost=0)])
 
