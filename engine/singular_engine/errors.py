@@ -4,7 +4,7 @@
 class SingularError(Exception):
     """Shown as a sentence, never as a traceback."""
 
-    retry_after: float | None = None  # seconds before which trying again is of no use
+    retry_after: float = 0  # seconds before which trying again is of no use
 
 
 class ConfigurationError(SingularError):

@@ -73,5 +73,5 @@ class Supervisor:
             spool.wait()
             cause = str(error) if isinstance(error, SingularError) else f"The {order.step} step failed: {error!r}."
             message = shortened(redact(visible(cause), (*self.secrets(), *self.sandbox.secrets())), 2000)
-            wait = error.retry_after if isinstance(error, SingularError) else None
+            wait = (error.retry_after or None) if isinstance(error, SingularError) else None
             return Outcome(Interrupted(step=order.step, fault=Fault.INFRASTRUCTURE, message=message, retry_after=wait))
