@@ -116,9 +116,10 @@ def _summary(runs: list[Gated]) -> GateSummary | None:
 
 def _gaps(facts: Facts, made: Made, prepared: Prepared) -> Iterator[str]:
     stint, recipe = facts.history.stint, facts.recipe
+    reviewed = facts.history.draft or any(each.tree == made.tree for each in facts.history.round.all(Checked))
     if prepared.checker is None:
         yield "No second agent reviewed the change."
-    elif prepared.checker == prepared.maker:
+    elif prepared.checker == prepared.maker and reviewed:
         yield "The maker's own model reviewed the change."
     if draft := facts.history.draft:
         if prepared.checker:

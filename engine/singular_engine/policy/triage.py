@@ -29,8 +29,8 @@ def targets(facts: Facts) -> tuple[Failure, ...]:
     if not before:
         return ()
     reading = before[0].reading
-    asks = (facts.spec, *facts.history.all(FollowedUp))
-    texts = (f"{each.request}\n{each.ci.excerpt if each.ci else ''}" for each in asks)
+    asks = [(facts.spec.request, facts.spec.ci), *((each.request, each.ci) for each in facts.history.all(FollowedUp))]
+    texts = (f"{request}\n{ci.excerpt if ci else ''}" for request, ci in asks)
     asked = "\n".join((facts.spec.title, *texts))
     named = tuple(failure for failure in reading.known if _names(asked, failure))
     if facts.recipe.require_failure and facts.first_round and not (reading.failures or named):

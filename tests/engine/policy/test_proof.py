@@ -2,8 +2,9 @@
 
 import pytest
 
+from singular_engine.model.agent import Review
 from singular_engine.model.change import FileChange
-from singular_engine.model.events import Approved, FollowedUp, Started
+from singular_engine.model.events import Approved, Checked, FollowedUp, Started
 from singular_engine.model.gate import Erosion, Failure, GateOutcome, Reading
 from singular_engine.model.orders import Check, Purpose
 from singular_engine.model.run import Reason
@@ -12,7 +13,7 @@ from singular_engine.policy.history import History
 from singular_engine.policy.proof import shortfall
 from singular_engine.policy.receipt import receipt
 from singular_engine.policy.triage import targets
-from tests.support.ledgers import GREEN, RED, facts, gated, made, prepared, spec
+from tests.support.ledgers import AGENT, GREEN, RED, facts, gated, made, prepared, spec
 
 KNOWN = (
     Failure(signature="a.py::test_add[1]", title="a.py::test_add[1]"),
@@ -69,3 +70,11 @@ def test_an_approvals_warning_says_only_what_was_seen(gates, said):
     [warning] = receipt(spec(), facts(spec(), made("new"), *gates, approved).history).warnings
 
     assert warning.startswith(said)
+
+
+def test_a_receipt_speaks_of_a_review_only_once_there_was_one():
+    own = "The maker's own model reviewed the change."
+    work, checked = made("new"), Checked(tree="new", checker=AGENT, review=Review(verdict="approve"))
+
+    assert own not in receipt(spec(), facts(spec(), work).history).not_verified
+    assert own in receipt(spec(), facts(spec(), work, checked).history).not_verified
