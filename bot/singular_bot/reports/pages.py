@@ -89,7 +89,7 @@ def pull_body(run: Run, source: Source, receipt: Receipt) -> str:
             evidence.not_verified(receipt),
             evidence.review(receipt),
             *evidence.full_receipt(run, receipt),
-            words.TO_STEER,
+            "" if run.history.draft else words.TO_STEER,  # a review cannot move a run that has no budget left
         ]
     )
 

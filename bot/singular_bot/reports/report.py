@@ -123,7 +123,8 @@ def _comment(session: Session, run: Run, source: Source) -> None:
     if source.pull_number:  # our own pull request needs a comment only once its work has stalled or been withdrawn
         key = f"status:{source.series}:{source.pull_number}"
         stalled = not run.status.active and (run.status is not Status.SUCCEEDED or run.finalization_error)
-        news = (stalled and source.pull_open) or (source.withdrawn and not source.dismissed)
+        offered = run.history.draft and run.reason is Reason.COST_BUDGET  # which the draft's own body says
+        news = (stalled and source.pull_open and not offered) or (source.withdrawn and not source.dismissed)
         if news or outbox.find(session, key):
             body = pages.status_comment(run, source, live=False)
             outbox.put(session, run.repo, key, PutComment(number=source.pull_number, body=body), priority)

@@ -78,9 +78,17 @@ class PutCheck(Frozen):
                     if check.finished:  # to conclude it again would add its annotations again
                         return Sent(check.id)
                     known = check.id
+        try:
+            return self._put(dispatch, known, self.report)
+        except Rejected as error:  # agents and test reports name the annotations, and one must not leave a check open
+            if error.status != 422 or not self.report.annotations:
+                raise
+            return self._put(dispatch, known, self.report.model_copy(update={"annotations": ()}))
+
+    def _put(self, dispatch: Dispatch, known: int | None, report: CheckReport) -> Sent:
         if known:
-            return Sent(dispatch.repository.update_check(known, self.report).id)
-        return Sent(dispatch.repository.create_check(self.name, self.sha, dispatch.key, self.report).id)
+            return Sent(dispatch.repository.update_check(known, report).id)
+        return Sent(dispatch.repository.create_check(self.name, self.sha, dispatch.key, report).id)
 
 
 class PutPull(Frozen):

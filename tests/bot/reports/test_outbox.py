@@ -96,6 +96,18 @@ def test_lost_replies_make_no_second_check_and_no_second_annotation(post, github
     assert (check.conclusion, len(check.annotations)) == ("neutral", 1)
 
 
+def test_a_refused_annotation_leaves_no_check_open(post, github, repo):
+    working = CheckReport(title="Working", summary="…")
+    done = CheckReport(title="Done", summary="…", conclusion="neutral", annotations=[Annotation(path="a", message="b")])
+    github.faults.fail("PATCH", "*/check-runs/*", 422)
+    for report in (working, done):
+        post.put("check", PutCheck(name="Singular", sha=repo.head(), report=report))
+        post.flush()
+
+    [check] = repo.check_runs
+    assert (check.conclusion, check.annotations) == ("neutral", [])
+
+
 def test_an_open_pull_request_is_adopted_and_a_closed_one_is_not_replaced(post, github, repo):
     github.commit(repo, "singular/x", {"a": "1"})
     theirs = github.open_pull(repo, "singular/x", body="Opened by hand.")

@@ -138,6 +138,26 @@ def test_fixes_that_keep_failing_share_one_budget_and_are_handed_over_once(world
     assert {check.status for check in world.repo.check_runs} == {"completed"}
 
 
+def test_a_failed_step_joins_the_gate_and_the_receipt_names_what_did_not(world):
+    workflow = (
+        "jobs:\n  lint:\n    runs-on: ubuntu-latest\n    strategy: {matrix: {file: [a, b]}}\n    steps:\n"
+        "      - name: Lint\n        working-directory: sub\n        env: {WANT: tidy}\n"
+        "        run: grep $WANT ${{ matrix.file }}\n"
+    )
+    files = GREEN | {".github/workflows/ci.yml": workflow, "sub/b": "tidy"}
+    github, _ = world.github, world.create(files, config=ALL, maker=[writes({"a": "tidy"}), writes({"sub/b": "tidy"})])
+    pull = world.open_pull({"sub/b": "messy"})
+    lint = github.start_job(pull, "lint (b)")
+    github.set_status(pull, "jenkins", "failure")
+    github.finish_job(lint, "failure", steps=[("Lint", "failure")])
+
+    run = world.settle()
+
+    assert (run.status, run.turns) == ("succeeded", 2)
+    assert "- `grep $WANT b`: exit 0" in world.fix.body
+    assert "- The gate does not cover the failed job `jenkins`" in world.fix.body
+
+
 def test_a_request_for_changes_builds_on_a_persons_commit(world):
     github, repo = world.github, world.create(maker=[writes(FIX), writes({"notes": "Why 42."}, say="Explained it.")])
     issue = world.label_issue()

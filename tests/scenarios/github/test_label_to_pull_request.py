@@ -141,3 +141,16 @@ def test_output_far_past_the_limits_still_fits(world):
         assert text.count("``````") == 2
     assert check.title == "Skipped: the failure comes from the base branch"
     assert world.said(pull)[0].startswith(f"**{check.title}.**")
+
+
+def test_a_rate_limit_at_the_push_is_waited_out(world):
+    world.create(maker=[held()])
+    world.label_issue()
+    world.held()
+    limit = world.github.faults.rate_limit("GET", "/app/installations/*", secondary=True, seconds=2)
+
+    world.release()
+    run = world.settle()
+
+    assert (limit.hits, run.finalization_error, run.pr_url) == (1, None, world.url_of(world.fix))
+    assert world.traffic.content_creating <= 12

@@ -56,7 +56,6 @@ def test_a_diamond_runs_its_two_sides_at_once_and_arrives_as_one_pull_request(wo
     assert world.repo.files(pull.head)["join"] == b"core\ncore\n"
     assert f"Closes #{issue.number}." in pull.body and "- [x] TASK-0004: Write join" in pull.body
     assert sorted(world.repo.branches) == ["main", pull.head]
-    print(pull.body)
 
 
 @pytest.mark.parametrize("drafts_allowed", [True, False])
@@ -78,7 +77,7 @@ def test_when_the_budget_ends_first_the_verified_part_is_offered_as_a_draft(worl
     assert world.fix.body.startswith("**The budget ended before the plan did")
     assert f"For #{issue.number}, which stays open" in world.fix.body
     assert f"The draft is #{world.fix.number}." in world.said(issue)[0]
-    print(world.said(issue)[0])
+    assert (world.fix.comments, "request changes" in world.fix.body) == ([], False)
 
 
 def test_an_architects_ids_stay_labels_in_the_diagram():
