@@ -126,7 +126,7 @@ class Standing:
         """Those of the ready tasks that were read. One that git cannot make blocks only the tasks that name it."""
         cards = found.changed.values()
         wanted = {card.id: card.target_branch for card in cards if card.target_branch and card.status == "ready"}
-        usable = set()
+        usable: set[str] = set()
         for target in sorted(set(wanted.values())):
             try:
                 if not self.repository.tip(target):
