@@ -1,9 +1,11 @@
 """`reconcile`, `auto`, `status`, `stop`, `resume`, `unpark` and `gc`."""
 
+import fcntl
 import math
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -30,7 +32,8 @@ def reconcile(path: Path, depth: Depth, drain: bool, as_json: bool) -> None:
     place = Place.find(path)
     if depth is Depth.ACTUATE:
         place.require_sandbox()
-        _standing(place).begin(budget_usd=None)
+        with _sole_auto(place) as alone:
+            _standing(place).begin(budget_usd=None, keep_budget=not alone)
     hosting = Hosting(place)
     cycle = first = _report(place) if depth is Depth.REPORT else _cycle(place, hosting, depth)
     if place.has_runs and (drain or (depth is Depth.ACTUATE and not place.settings.detached_dispatch)):
@@ -53,7 +56,24 @@ def auto(path: Path, max_usd: float | None, as_json: bool) -> int:
         raise ConfigurationError("--max-usd needs a number of dollars.")
     place = Place.find(path)
     place.require_sandbox()
-    budget = min(place.settings.max_run_usd, math.inf if max_usd is None else max_usd)
+    with _sole_auto(place) as alone:
+        if not alone:
+            raise RefusedError("Another `singular auto` is running here. `singular status` shows its tasks.")
+        return _auto(place, min(place.settings.max_run_usd, math.inf if max_usd is None else max_usd), as_json)
+
+
+@contextmanager
+def _sole_auto(place: Place) -> Iterator[bool]:
+    """The tasks have one shared budget, which belongs to the `auto` that holds this lock."""
+    with place.database.path.with_name("auto.lock").open("ab") as file:
+        alone = False
+        with suppress(BlockingIOError):
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            alone = True
+        yield alone
+
+
+def _auto(place: Place, budget: float, as_json: bool) -> int:
     spent_before = _standing(place).begin(budget)
     hosting = Hosting(place)
     cycle = _cycle(place, hosting, Depth.ACTUATE)

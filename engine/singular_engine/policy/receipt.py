@@ -14,7 +14,7 @@ from singular_engine.model.events import (
     Retried,
     Settled,
 )
-from singular_engine.model.gate import Reading
+from singular_engine.model.gate import GateOutcome, Reading
 from singular_engine.model.orders import Purpose
 from singular_engine.model.receipt import Approval, GateSummary, Receipt
 from singular_engine.model.run import Reason, RunSpec
@@ -130,6 +130,10 @@ def _gaps(facts: Facts, made: Made, prepared: Prepared) -> Iterator[str]:
         yield "Agents and gates ran without a sandbox (SINGULAR_SANDBOX=none)."
     for ci in (facts.spec.ci, *(each.ci for each in facts.history.all(FollowedUp))):
         yield from ci.uncovered if ci else ()
+    followed = facts.history.last(FollowedUp)
+    before = stint.gates(Purpose.BEFORE)
+    if (followed.ci if followed else facts.spec.ci) and before and before[0].reading.outcome is GateOutcome.PASSED:
+        yield "The failure in CI did not reproduce here, so the gate cannot show that it is mended."
 
     for gated in stint.gates(Purpose.CHANGE, made.tree)[-1:]:
         if gated.reading.counts is None:

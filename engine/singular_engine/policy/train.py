@@ -11,6 +11,11 @@ from singular_engine.policy.facts import Action, Facts, Start
 from singular_engine.policy.history import History
 from singular_engine.policy.triage import passes_needed
 
+_RED_TARGET = (
+    "The project's gate already fails on the target, so no task was blamed or redone. "
+    "Mend it there, or acknowledge its failures with `singular gate baseline`."
+)
+
 
 @dataclass
 class Progress:
@@ -24,6 +29,7 @@ class Progress:
     trying: Merged | None = None
     green: bool = False  # `trying` may land
     tip_is_green: bool | None = None
+    accused: tuple[str, Setback] | None = None  # red on the tip, which may be the tip's own fault
     refused: Pushed | None = None
 
 
@@ -35,6 +41,10 @@ def run_train(facts: Facts) -> Action:
         return Stopped(status=Status.SKIPPED, reason=Reason.SUPERSEDED, message="The target moved under the train.")
     if now.trying:
         return Start(Publish() if now.green else RunGate(purpose=Purpose.MERGE))
+    if now.accused and now.tip_is_green is None:
+        return Start(Merge(tasks=(), onto=now.tip))
+    if now.accused:
+        return Stopped(status=Status.AWAITING_HUMAN, reason=Reason.INHERITED, message=_RED_TARGET)
     if now.waiting or facts.history.last(Merged) is None:  # a train with no task gates the target as it is
         batch = now.suspects[: max(1, len(now.suspects) // 2)] or now.waiting
         return Start(Merge(tasks=tuple(batch), onto=now.tip, landed=tuple(now.landed)))
@@ -49,7 +59,7 @@ def progress(spec: RunSpec, history: History) -> Progress:
             for task, paths in event.conflicts.items():
                 message = "The change conflicts with work that has reached the target since it started."
                 _reject(now, task, Setback(kind=SetbackKind.CONFLICT, message=message, items=paths))
-            now.trying = event if event.tasks or not spec.cars else None
+            now.trying = event if event.tasks or not event.conflicts else None
         elif isinstance(event, Gated) and event.conclusive and now.trying:
             readings.setdefault((now.trying.tree, now.trying.gate.sha256), []).append(event.reading)
         elif isinstance(event, Pushed) and event.error:
@@ -57,21 +67,29 @@ def progress(spec: RunSpec, history: History) -> Progress:
         elif isinstance(event, Pushed) and now.trying:
             _land(now, now.trying)
         if now.trying:
-            _judge(now, now.trying, readings.get((now.trying.tree, now.trying.gate.sha256), []), passes_needed(history))
+            seen = readings.get((now.trying.tree, now.trying.gate.sha256), [])
+            _judge(now, spec, now.trying, seen, passes_needed(history))
     return now
 
 
-def _judge(now: Progress, merged: Merged, readings: list[Reading], passes: int) -> None:
+def _judge(now: Progress, spec: RunSpec, merged: Merged, readings: list[Reading], passes: int) -> None:
     red = next((reading for reading in readings if not reading.outcome.green), None)
     now.green = red is None and (merged.proved or len(readings) >= passes)
     if not merged.tasks and (red or now.green):
         now.trying, now.tip_is_green = None, now.green
+        if now.green and now.accused:
+            _reject(now, *now.accused)
     elif red:
         now.trying, now.suspects = None, list(merged.tasks)
         if len(merged.tasks) == 1:
             message = "The change passed alone, but the gate fails once it is merged with the target."
             setback = Setback(kind=SetbackKind.RED_MERGE, message=message, failures=red.failures, detail=red.excerpt)
-            _reject(now, merged.tasks[0], setback)
+            # A task that passed this same gate on its own base shows that the gate could pass.
+            passed = any(car.task in merged.tasks and car.gate.commands == merged.gate.commands for car in spec.cars)
+            if passed or now.tip_is_green:
+                _reject(now, merged.tasks[0], setback)
+            else:
+                now.accused = merged.tasks[0], setback
 
 
 def _land(now: Progress, merged: Merged) -> None:
@@ -84,4 +102,4 @@ def _land(now: Progress, merged: Merged) -> None:
 def _reject(now: Progress, task: str, setback: Setback) -> None:
     now.rejected[task] = setback
     now.waiting.remove(task)
-    now.suspects = []
+    now.suspects, now.accused = [], None

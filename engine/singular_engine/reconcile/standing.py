@@ -84,7 +84,7 @@ class Standing:
                     session.rollback()
                 return result
 
-    def begin(self, budget_usd: float | None) -> float:
+    def begin(self, budget_usd: float | None, keep_budget: bool = False) -> float:
         """A person has asked for work: a merge that was blocked is tried again, and this budget holds from now.
 
         Returns what had been spent before.
@@ -92,7 +92,8 @@ class Standing:
         with self.database.write() as session:
             run, graph = self._rows(session)
             graph.merge_error = None
-            run.ceiling_usd = None if budget_usd is None else round(run.cost_usd + budget_usd, 6)
+            if not keep_budget:
+                run.ceiling_usd = None if budget_usd is None else round(run.cost_usd + budget_usd, 6)
             graph_control.wake_held(session, run.id)
             return run.cost_usd
 

@@ -2,6 +2,7 @@
 
 import json
 
+from singular_engine.model.run import CiFailure
 from tests.support.local import FIX, SHELL_PROJECT
 from tests.support.runner import turn, writes
 
@@ -106,3 +107,13 @@ def test_no_piece_of_a_token_that_the_gate_prints_is_kept_or_shown(local):
     for text in (said, logs):
         assert "[redacted]" in text
         assert not any(piece[start : start + 5] in text for start in range(8))
+
+
+def test_the_receipt_says_when_the_failure_in_ci_was_never_seen_here(local):
+    local.commit({"check.sh": "true\n"})
+    local.recipe(checker=None)
+    local.script(maker=[writes({"NOTES": "A guess.\n"})])
+
+    run = local.run_spec("custom", ci=CiFailure(jobs=("test",)))
+
+    assert any(gap.startswith("The failure in CI did not reproduce here") for gap in run["receipt"]["notVerified"])
