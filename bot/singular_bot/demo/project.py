@@ -7,7 +7,7 @@ from pathlib import Path
 
 from singular_bot.simulator import Executable
 
-GATE = f"{shlex.quote(Path(sys.executable).name)} -B -m unittest -v"
+GATE = f"{shlex.quote(Path(sys.executable).name)} -B -m unittest"
 GUIDANCE = "Leave the test alone. Every receipt needs two decimals."
 
 _SPLIT = '''\
