@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator
 from itertools import takewhile
 
 from singular_bot.reports.markdown import bullets, code, folded, line, log, quote, titled
-from singular_bot.reports.words import count
 from singular_engine.model.agent import Verdict
 from singular_engine.model.events import FollowedUp
 from singular_engine.model.gate import Failure, GateOutcome
@@ -13,6 +12,7 @@ from singular_engine.model.setback import Setback, SetbackKind
 from singular_engine.policy.history import History
 from singular_engine.policy.receipt import receipt as sum_up
 from singular_engine.store.runs import Run
+from singular_engine.text import counted
 
 _OUTCOMES = {
     GateOutcome.PASSED: "green",
@@ -40,7 +40,7 @@ def glance(run: Run) -> str:
 
 def _spent(run: Run) -> str:
     about = "about " if any(event.cost_estimated for event in run.history) else ""
-    return f"{count(run.turns, 'turn')}, {about}${run.cost_usd:.2f}"
+    return f"{counted(run.turns, 'turn')}, {about}${run.cost_usd:.2f}"
 
 
 def warnings(receipt: Receipt | None) -> str:
@@ -124,7 +124,7 @@ def _proofs(receipt: Receipt, first: Receipt) -> Iterator[tuple[str, str]]:
     if receipt.test_edits:
         original = receipt.original_tests
         originals = f"; the originals are {_OUTCOMES[original.outcome]} on the new code" if original else ""
-        yield "Edited tests", f"{count(len(receipt.test_edits), 'file')}{originals}"
+        yield "Edited tests", f"{counted(len(receipt.test_edits), 'file')}{originals}"
     if receipt.before and receipt.after and None not in (receipt.before.coverage, receipt.after.coverage):
         yield "Coverage", f"{receipt.before.coverage:.1f}% before, {receipt.after.coverage:.1f}% after"
     verdict = _VERDICTS[receipt.review.verdict].format(line(str(receipt.checker))) if receipt.review else "none"

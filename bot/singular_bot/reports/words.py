@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from singular_bot.reports.markdown import code, line
 from singular_engine.model.run import Reason, Status
+from singular_engine.text import counted
 
 # Replies
 
@@ -181,7 +182,7 @@ def phase(status: Status, turn: int) -> str:
 
 
 def running_plan(done: int, tasks: int) -> str:
-    return f"Working: {done} of {count(tasks, 'task')} done" if tasks else "Working: the tasks are being planned"
+    return f"Working: {done} of {counted(tasks, 'task')} done" if tasks else "Working: the tasks are being planned"
 
 
 def in_draft(number: int) -> str:
@@ -189,7 +190,7 @@ def in_draft(number: int) -> str:
 
 
 def verified(warnings: int) -> str:
-    return f"Verified, with {count(warnings, 'warning')}" if warnings else "Verified"
+    return f"Verified, with {counted(warnings, 'warning')}" if warnings else "Verified"
 
 
 def in_pull(number: int) -> str:
@@ -255,10 +256,6 @@ def label_description(kind: str) -> str:
 
 def repair_title(branch: str) -> str:
     return f"Repair the failing checks on {branch}"
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
 def _jobs(names: Sequence[str]) -> str:

@@ -1,12 +1,12 @@
 """What a maker or a gate leaves behind for the host to trip over."""
 
-import fcntl
 import os
 import signal
 import subprocess
 
 import pytest
 
+from tests.engine.shim.lingering import held
 from tests.support.local import SHELL_PROJECT
 from tests.support.programs import require
 from tests.support.runner import turn, verdict
@@ -111,15 +111,6 @@ def test_no_link_leads_the_host_to_read_write_or_delete_its_own_files(local, out
     assert local.read(run, "file-link") == f"{outside}/key"
     assert (outside / "key").read_text() == KEY and (outside / "sprung").is_dir()
     assert "words-from-the-host" not in str([run, local.prompts(run), local.prompts(run, "auditor")])
-
-
-def held(lock):
-    with lock.open() as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
-    return False
 
 
 def test_no_process_outlives_its_attempt(local):
