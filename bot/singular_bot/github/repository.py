@@ -107,6 +107,9 @@ class Repository(Access):
     def update_comment(self, comment_id: int, body: str) -> Comment:
         return self.write(Comment, "PATCH", f"~/issues/comments/{comment_id}", {"body": body})
 
+    def delete_comment(self, comment_id: int) -> None:
+        self.send("DELETE", f"~/issues/comments/{comment_id}")
+
     def react(self, comment_id: int, content: str) -> None:
         """Safe to repeat."""
         self.send("POST", f"~/issues/comments/{comment_id}/reactions", json={"content": content})

@@ -174,6 +174,7 @@ UNPUBLISHED = "Needs you: the change is verified, but was not published"
 PUSHED = "the change is pushed"
 KEPT = "the change is kept on the host"
 CHECK_REPLACED = "A later check has taken this one's place"
+CHECK_DOUBLED = "GitHub was slow to answer, so this check was opened twice."
 
 
 def phase(status: Status, turn: int) -> str:

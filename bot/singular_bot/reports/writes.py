@@ -8,12 +8,13 @@ from pydantic import Field
 from singular_bot.github.app import GitHubApp
 from singular_bot.github.errors import NotFound, NotInstalled, Rejected, unless_missing
 from singular_bot.github.repository import Repository
-from singular_bot.github.resources import CheckReport, Pull
+from singular_bot.github.resources import CheckReport, CheckRun, Comment, Pull
 from singular_bot.reports import words
 from singular_engine.errors import RefusedError
 from singular_engine.model.base import Frozen
 
 LABEL_COLOUR = "5319e7"
+MARKER = "<!-- singular:{} -->"  # ends each of our comments, with its key
 
 
 @dataclass(frozen=True)
@@ -39,19 +40,32 @@ class PutComment(Frozen):
     body: str
 
     def send(self, dispatch: Dispatch) -> Sent:
-        marker = f"<!-- singular:{dispatch.key} -->"
-        body = f"{self.body}\n\n{marker}"
-        known = dispatch.remote_id
-        if dispatch.unclear:  # anyone can copy a marker, so the author counts too
-            ours = (each for each in dispatch.repository.comments(self.number) if each.user.login == dispatch.app.login)
-            found = next((each for each in ours if each.body.rstrip().endswith(marker)), None)
-            if found and found.body == body:
-                return Sent(found.id)
-            known = found.id if found else None
+        body = f"{self.body}\n\n{MARKER.format(dispatch.key)}"
+        if not dispatch.unclear:
+            return self._put(dispatch, dispatch.remote_id, body)
+        if (kept := self._keep_one(dispatch)) is None:
+            sent = self._put(dispatch, dispatch.remote_id, body)
+            if (kept := self._keep_one(dispatch)) is None:  # the earlier try may have landed since the first look
+                return sent
+        return Sent(kept.id) if kept.body == body else self._put(dispatch, kept.id, body)
+
+    def _put(self, dispatch: Dispatch, known: int | None, body: str) -> Sent:
         if known:
             with unless_missing():  # someone has deleted it
                 return Sent(dispatch.repository.update_comment(known, body).id)
         return Sent(dispatch.repository.create_comment(self.number, body).id)
+
+    def _keep_one(self, dispatch: Dispatch) -> Comment | None:
+        """The oldest, so that two hosts never delete each other's. Anyone can copy a marker, so the author counts."""
+        ours = [
+            each
+            for each in dispatch.repository.comments(self.number)
+            if each.user.login == dispatch.app.login and each.body.rstrip().endswith(MARKER.format(dispatch.key))
+        ]
+        for duplicate in ours[1:]:
+            with unless_missing():
+                dispatch.repository.delete_comment(duplicate.id)
+        return next(iter(ours), None)
 
 
 class React(Frozen):
@@ -71,24 +85,37 @@ class PutCheck(Frozen):
     report: CheckReport
 
     def send(self, dispatch: Dispatch) -> Sent:
-        known = dispatch.remote_id
-        if dispatch.unclear:
-            for check in dispatch.repository.check_runs(self.sha, self.name):
-                if check.external_id == dispatch.key and check.app.id == dispatch.app.id:
-                    if check.finished:  # to conclude it again would add its annotations again
-                        return Sent(check.id)
-                    known = check.id
+        if not dispatch.unclear:
+            return self._put(dispatch, dispatch.remote_id)
+        if (kept := self._keep_one(dispatch)) is None:
+            sent = self._put(dispatch, dispatch.remote_id)
+            kept = self._keep_one(dispatch)  # the earlier try may have landed since the first look
+            if kept is None or kept.id == sent.remote_id:
+                return sent
+        # To conclude it again would add its annotations again.
+        return Sent(kept.id) if kept.finished else self._put(dispatch, kept.id)
+
+    def _put(self, dispatch: Dispatch, known: int | None) -> Sent:
         try:
-            return self._put(dispatch, known, self.report)
+            if known:
+                return Sent(dispatch.repository.update_check(known, self.report).id)
+            return Sent(dispatch.repository.create_check(self.name, self.sha, dispatch.key, self.report).id)
         except Rejected as error:  # agents and test reports name the annotations, and one must not leave a check open
             if error.status != 422 or not self.report.annotations:
                 raise
-            return self._put(dispatch, known, self.report.model_copy(update={"annotations": ()}))
+            bare = self.report.model_copy(update={"annotations": ()})
+            return self.model_copy(update={"report": bare})._put(dispatch, known)
 
-    def _put(self, dispatch: Dispatch, known: int | None, report: CheckReport) -> Sent:
-        if known:
-            return Sent(dispatch.repository.update_check(known, report).id)
-        return Sent(dispatch.repository.create_check(self.name, self.sha, dispatch.key, report).id)
+    def _keep_one(self, dispatch: Dispatch) -> CheckRun | None:
+        """The newest, which is the one that GitHub shows. A check cannot be deleted, so the others are concluded."""
+        named = dispatch.repository.check_runs(self.sha, self.name)
+        ours = [each for each in named if each.external_id == dispatch.key and each.app.id == dispatch.app.id]
+        ours.sort(key=lambda each: each.id, reverse=True)
+        ended = CheckReport(title=words.CHECK_REPLACED, summary=words.CHECK_DOUBLED, conclusion="neutral")
+        for duplicate in ours[1:]:
+            if not duplicate.finished:
+                dispatch.repository.update_check(duplicate.id, ended)
+        return next(iter(ours), None)
 
 
 class PutPull(Frozen):

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from singular_bot.simulator.rate_limits import primary_limit, secondary_limit
 from singular_bot.simulator.traffic import Reply, Request, matches
 
-Kind = Literal["fail", "hang", "lose", "before", "after"]
+Kind = Literal["fail", "hang", "delay", "lose", "before", "after"]
 
 
 @dataclass(eq=False)
@@ -19,7 +19,7 @@ class Fault:
     pattern: str
     times: int | None
     reply: Callable[[], Reply] | None = None
-    callback: Callable[[], object] | None = None
+    callback: Callable[[Request], bool] | None = None  # true cuts the connection
     hits: int = 0
     released: bool = False
 
@@ -72,17 +72,25 @@ class Faults:
         """Say nothing until released. If the client gives up first, the request has no effect."""
         return self._add(Fault("hang", method, pattern, times))
 
+    def delay(self, method: str, pattern: str, *, times: int | None = 1) -> Fault:
+        """Say nothing until released, and then apply the request, even if its client gave up long ago."""
+        return self._add(Fault("delay", method, pattern, times))
+
     def lose_reply(self, method: str, pattern: str, status: int | None = None, *, times: int | None = 1) -> Fault:
         """Apply the request, and then cut the connection, or answer with the status as a gateway would."""
         reply = None if status is None else lambda: Reply({"message": "Server Error"}, status)
         return self._add(Fault("lose", method, pattern, times, reply))
 
     def before(self, method: str, pattern: str, callback: Callable[[], object], *, times: int | None = 1) -> Fault:
-        return self._add(Fault("before", method, pattern, times, callback=callback))
+        return self._add(Fault("before", method, pattern, times, callback=_only_calling(callback)))
 
     def after(self, method: str, pattern: str, callback: Callable[[], object], *, times: int | None = 1) -> Fault:
         """Call back once the request has had its effect, and before the client hears of it."""
-        return self._add(Fault("after", method, pattern, times, callback=callback))
+        return self._add(Fault("after", method, pattern, times, callback=_only_calling(callback)))
+
+    def watch(self, when: Literal["before", "after"], cuts: Callable[[Request], bool]) -> Fault:
+        """Show every request to `cuts`. If it says so the client hears nothing, and `before` there is no effect."""
+        return self._add(Fault(when, "*", "*", None, callback=cuts))
 
     def clear(self) -> None:
         with self._lock:
@@ -103,3 +111,11 @@ class Faults:
         with self._lock:
             self._faults.append(fault)
         return fault
+
+
+def _only_calling(callback: Callable[[], object]) -> Callable[[Request], bool]:
+    def cuts(_request: Request) -> bool:
+        callback()
+        return False
+
+    return cuts

@@ -130,8 +130,10 @@ class Server:
 
     async def _reply(self, request: Request, receive: Receive) -> Reply | None:
         """None when the client is to hear nothing."""
-        await self._call_back(request, "before")
-        fault = next(iter(self._faults.take(request, "fail", "hang", "lose", limit=1)), None)
+        if await self._cut_by_callback(request, "before"):
+            self._record(request, Reply(status=0), "injected")
+            return None
+        fault = next(iter(self._faults.take(request, "fail", "hang", "delay", "lose", limit=1)), None)
         if fault and fault.kind == "fail" and fault.reply:
             reply = fault.reply()
             self._record(request, reply, "injected")
@@ -139,9 +141,12 @@ class Server:
         if fault and fault.kind == "hang" and not await _released(fault, receive):
             self._record(request, Reply(status=0), "injected")
             return None
+        while fault and fault.kind == "delay" and not (fault.released or self._uvicorn.stopping.is_set()):
+            await asyncio.sleep(0.01)
         lost = fault is not None and fault.kind == "lose"
         reply = await run_in_threadpool(self._apply, request, lost)
-        await self._call_back(request, "after")
+        if await self._cut_by_callback(request, "after"):
+            return None
         if fault and lost:
             return fault.reply() if fault.reply else None
         return reply
@@ -167,10 +172,9 @@ class Server:
         target = request.origin, request.method, request.path, request.query
         self.traffic.append(Exchange(*target, request.headers, sent, reply.status, received, outcome))
 
-    async def _call_back(self, request: Request, kind: Kind) -> None:
-        for fault in self._faults.take(request, kind):
-            if fault.callback:
-                await run_in_threadpool(fault.callback)
+    async def _cut_by_callback(self, request: Request, kind: Kind) -> bool:
+        callbacks = [fault.callback for fault in self._faults.take(request, kind) if fault.callback]
+        return any([await run_in_threadpool(callback, request) for callback in callbacks])
 
 
 async def _released(fault: Fault, receive: Receive) -> bool:

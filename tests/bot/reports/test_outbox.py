@@ -1,5 +1,6 @@
 import time
 
+import httpx
 import pytest
 
 from singular_bot.github.resources import Annotation, CheckReport
@@ -94,6 +95,57 @@ def test_lost_replies_make_no_second_check_and_no_second_annotation(post, github
 
     [check] = repo.check_runs
     assert (check.conclusion, len(check.annotations)) == ("neutral", 1)
+
+
+def test_of_two_comments_the_older_is_kept_and_nobody_elses_is_deleted(post, github, issue):
+    forged = github.comment(issue, "<!-- singular:status -->", by="visitor")
+    other, older, _ = (
+        github.comment(issue, f"old\n\n<!-- singular:{key} -->", by=github.app.login)
+        for key in ("reply", "status", "status")
+    )
+    github.faults.fail("POST", "*/comments")
+    post.put("status", comment("one"))
+    post.flush()
+
+    assert (issue.comments, older.body[:3], post.row("status").remote_id) == ([forged, other, older], "one", older.id)
+
+
+def land_during_the_next_try(github, pattern):
+    """The first POST gets no answer, and lands only after the second try has looked for it."""
+    bodies = []
+
+    def cuts(request):
+        if request.method == "POST" and request.path.endswith(pattern):
+            bodies.append(request.body)
+            if len(bodies) == 2:
+                httpx.post(github.api_url + request.path, content=bodies[0], headers=request.headers, trust_env=False)
+            return len(bodies) == 1
+        return False
+
+    github.faults.watch("before", cuts)
+
+
+def test_a_comment_that_lands_while_it_is_being_repeated_is_not_doubled(post, github, issue):
+    land_during_the_next_try(github, "/comments")
+    for body in ("one", "two"):
+        post.put("status", comment(body))
+        post.flush()
+
+    assert [each.body[:3] for each in issue.comments] == ["two"]
+    assert len(github.traffic.matching("DELETE", "*/comments/*")) == 1
+
+
+def test_a_check_that_lands_while_it_is_being_repeated_is_concluded(post, github, repo):
+    land_during_the_next_try(github, "/check-runs")
+    for conclusion in (None, "success"):
+        report = CheckReport(title="Ours", summary="…", conclusion=conclusion)
+        post.put("check", PutCheck(name="Singular", sha=repo.head(), report=report))
+        post.flush()
+
+    assert [(check.title, check.conclusion) for check in repo.check_runs] == [
+        ("A later check has taken this one's place", "neutral"),
+        ("Ours", "success"),
+    ]
 
 
 def test_a_refused_annotation_leaves_no_check_open(post, github, repo):

@@ -62,6 +62,28 @@ def test_a_hang_that_the_client_gives_up_on_has_no_effect(github, repo, api):
     assert (github.wait_for(lambda: github.traffic)[0].status, repo.labels) == (0, {})
 
 
+def test_a_delayed_request_has_its_effect_after_the_client_has_given_up(github, repo, api):
+    fault = github.faults.delay("POST", LABELS)
+
+    with pytest.raises(httpx.ReadTimeout):
+        api.post("/labels", json={"name": "bug"}, timeout=httpx.Timeout(30, read=0.05))
+    assert repo.labels == {}
+    fault.release()
+
+    assert list(github.wait_for(lambda: repo.labels)) == ["bug"]
+
+
+@pytest.mark.parametrize(("when", "made"), [("before", ["kept"]), ("after", ["kept", "cut"])])
+def test_a_watcher_cuts_the_requests_that_it_picks(github, repo, api, when, made):
+    github.faults.watch(when, lambda request: b"cut" in request.body)
+
+    create(api, "kept")
+    with pytest.raises(httpx.TransportError):
+        create(api, "cut")
+
+    assert list(repo.labels) == made
+
+
 def test_callbacks_run_on_either_side_of_the_effect(github, repo, api):
     seen = []
     github.faults.after("POST", LABELS, lambda: seen.append(list(repo.labels)))
