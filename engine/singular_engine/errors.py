@@ -11,6 +11,10 @@ class ConfigurationError(SingularError):
     """A recipe, a configuration file or an operator setting is wrong."""
 
 
+class OutageError(SingularError):
+    """A remote is down or over its limit. Only waiting mends that."""
+
+
 class NotFoundError(SingularError):
     """No such run."""
 

@@ -12,10 +12,11 @@ from singular_engine.model.run import RunSpec
 class Endpoint:
     url: str  # or an absolute path
     token: str | None = field(default=None, repr=False)
+    silence_seconds: int | None = None  # after which a transfer over HTTP is given up
 
 
 class Remote(Protocol):
-    """Each call is made just before its use. One that raises is an infrastructure fault, and is tried again."""
+    """Each call is made just before its use. One that raises is tried again: patiently, for an `OutageError`."""
 
     def source(self) -> Endpoint:
         """To fetch from."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from singular_engine.errors import SingularError
+from singular_engine.errors import OutageError, SingularError
 
 
 class GitHubError(SingularError):
@@ -26,7 +26,7 @@ class Rejected(GitHubError):
         self.status = status
 
 
-class RateLimited(GitHubError):
+class RateLimited(GitHubError, OutageError):
     """Nothing was done. Ask again after `retry_after` seconds."""
 
     def __init__(self, retry_after: float) -> None:
@@ -34,7 +34,7 @@ class RateLimited(GitHubError):
         self.retry_after = retry_after
 
 
-class Unavailable(GitHubError):
+class Unavailable(GitHubError, OutageError):
     """No clear answer. A write may have happened, so look before repeating it."""
 
 

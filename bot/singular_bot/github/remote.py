@@ -1,5 +1,6 @@
 """GitHub as the engine's `Remote`. Each call mints a token that can do no more than that call needs."""
 
+import math
 import posixpath
 import re
 from dataclasses import dataclass
@@ -12,6 +13,8 @@ from singular_bot.settings import AppSettings
 from singular_engine.model.recipe import CompletionPolicy
 from singular_engine.model.run import RunSpec
 from singular_engine.remote import Endpoint
+
+GIT_PATIENCE = 6  # times that for a REST request, since GitHub may be packing a large repository
 
 _LEVELS = ("none", "read", "write", "admin")
 _SIGNATURES = {"required_signatures": "requires signed commits, and Singular's are not signed"}
@@ -105,7 +108,8 @@ class GitHubRemote:
         )
 
     def _endpoint(self, name: str, token: str | None) -> Endpoint:
-        return Endpoint(f"{self.app.web_url}/{name}.git", token)
+        silence = math.ceil(GIT_PATIENCE * self.settings.github_timeout_seconds)
+        return Endpoint(f"{self.app.web_url}/{name}.git", token, silence)
 
 
 def submodule_name(url: str, parent: str, web_url: str) -> str | None:

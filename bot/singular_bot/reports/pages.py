@@ -96,7 +96,8 @@ def pull_body(run: Run, source: Source, receipt: Receipt) -> str:
 
 def publishing(run: Run) -> bool:
     proved = run.history.turn.last(Made) is not None and run.receipt is not None and run.receipt.verified
-    return run.status.active and (proved or run.history.stint.last(Pushed) is not None)
+    moving = run.status.active and run.reason is not Reason.OUTAGE
+    return moving and (proved or run.history.stint.last(Pushed) is not None)
 
 
 def _why(run: Run, source: Source, receipt: Receipt) -> str:

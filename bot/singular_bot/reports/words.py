@@ -163,6 +163,7 @@ WAITS = {
     Reason.CAPACITY: "Waiting for a free slot",
     Reason.PROVIDER_LIMIT: "Waiting for the model's provider",
     Reason.DAILY_CAP: "Paused: today's spending cap is reached",
+    Reason.OUTAGE: "Waiting for GitHub, which is unavailable",
     Reason.BACKOFF: "Waiting to try again",
 }
 WORKING = "Working on it. The Singular check shows the progress."

@@ -25,6 +25,15 @@ fi
 "${git[@]}" -c submodule.recurse=false merge --quiet --ff-only --no-autostash --no-overwrite-ignore "$2"
 """
 _FORBIDDEN = re.compile(r"returned error: 40[34]|[Rr]epository .*not found|Permission to .* denied")
+# What curl, git and GitHub say when the remote or the way to it is down. A bad certificate is not among them.
+_OUTAGE = re.compile(
+    r"""(?:returned\ error:|RPC\ failed;\ HTTP)\ (?:5\d\d|408|429)|RPC\ failed;\ curl\ (?:7|16|18|28|35|52|55|56|92)\b
+    |unable\ to\ access\ '[^']*':\ (?:Could\ not\ resolve|Failed\ to\ connect|Couldn't\ connect|Operation\ too\ slow
+        |Empty\ reply|(?:Recv|Send)\ failure|.*(?:timed\ out|[Tt]imeout|non-properly\ terminated|SSL_ERROR_SYSCALL
+        |unexpected\ eof|Connection\ reset|not\ closed\ cleanly|(?:response|code)\ 50[234]))
+    |^remote:\ (?:Internal\ Server\ Error|fatal\ error\ in\ commit_refs)|rejected\]\ \(Internal\ Server\ Error\)""",
+    re.MULTILINE | re.VERBOSE,
+)
 
 
 def fetch(
@@ -70,6 +79,11 @@ def moved(output: str) -> bool:
     return any(reason == "stale info" for reason in _REJECTED.findall(output))
 
 
+def outage(output: str) -> bool:
+    """Whether a fetch or a push failed for a cause that waiting mends."""
+    return _OUTAGE.search(output) is not None
+
+
 def refusal(output: str, branch: str) -> str | None:
     """Why the remote will not take a push, or None when trying again might work."""
     rejected = _REJECTED.search(output)
@@ -78,7 +92,7 @@ def refusal(output: str, branch: str) -> str | None:
     if (start := output.find("would be overwritten")) >= 0:
         paths = ", ".join(line.strip() for line in output[start:].splitlines() if line.startswith("\t"))
         return f"{branch} is checked out, and moving it would overwrite your edits to {paths}. Commit or stash them."
-    if not rejected and not _FORBIDDEN.search(output):
+    if outage(output) or not (rejected or _FORBIDDEN.search(output)):
         return None
     said = [line.removeprefix("remote:").strip() for line in output.splitlines() if line.startswith("remote:")]
     reasons = dict.fromkeys(filter(None, (*said[:12], rejected[1] if rejected else output.strip().splitlines()[-1])))
@@ -100,5 +114,7 @@ def _command(
     if endpoint.token:
         header = f"Authorization: Basic {_credentials(endpoint.token)}"
         env |= {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": "http.extraHeader", "GIT_CONFIG_VALUE_0": header}
+    if endpoint.silence_seconds:
+        env |= {"GIT_HTTP_LOW_SPEED_TIME": str(endpoint.silence_seconds)}
     argv = (objects.git.program, f"--git-dir={objects.folder}", *arguments)
     return Command(name, argv, cwd="/", timeout=SECONDS, env=env, lock=lock)

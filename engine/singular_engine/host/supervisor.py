@@ -9,7 +9,7 @@ from typing import Any
 import structlog
 from pydantic import TypeAdapter
 
-from singular_engine.errors import SingularError
+from singular_engine.errors import OutageError, SingularError
 from singular_engine.git.program import Git
 from singular_engine.git.workspace import Workspace, spool_folder, task_folder
 from singular_engine.host.sandbox import Sandbox
@@ -74,4 +74,5 @@ class Supervisor:
             cause = str(error) if isinstance(error, SingularError) else f"The {order.step} step failed: {error!r}."
             message = shortened(redact(visible(cause), (*self.secrets(), *self.sandbox.secrets())), 2000)
             wait = (error.retry_after or None) if isinstance(error, SingularError) else None
-            return Outcome(Interrupted(step=order.step, fault=Fault.INFRASTRUCTURE, message=message, retry_after=wait))
+            fault = Fault.OUTAGE if isinstance(error, OutageError) else Fault.INFRASTRUCTURE
+            return Outcome(Interrupted(step=order.step, fault=fault, message=message, retry_after=wait))

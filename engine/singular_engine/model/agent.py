@@ -31,6 +31,7 @@ class Fault(StrEnum):
     LIMIT = "provider-limit"  # quota, rate limit or overload: wait
     LOGIN = "provider-login"  # only a person can mend it
     SESSION = "session-lost"  # the conversation cannot be resumed: start another
+    OUTAGE = "remote-unavailable"  # the remote is down or over its limit: wait
     INFRASTRUCTURE = "infrastructure"
     LOST = "worker-lost"
     CANCELLED = "cancelled"

@@ -41,6 +41,7 @@ class Reason(StrEnum):
     PROVIDER_LIMIT = "provider-limit"
     DAILY_CAP = "daily-cap"
     BACKOFF = "backoff"
+    OUTAGE = "remote-unavailable"
     STOPPED = "stopped"
 
     READONLY_VIOLATION = "readonly-violation"

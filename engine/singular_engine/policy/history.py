@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
 
-from singular_engine.model.events import Entry, Event, FollowedUp, Gated, Made, Redone, Retried, Settled
+from singular_engine.model.agent import Fault
+from singular_engine.model.events import Entry, Event, FollowedUp, Gated, Interrupted, Made, Redone, Retried, Settled
 from singular_engine.model.orders import Purpose
 
 E = TypeVar("E", bound=Entry)
@@ -90,5 +91,6 @@ class History:
 
     @property
     def seconds(self) -> float:
-        """Time spent working. Waiting for a slot, a provider or a person is free."""
-        return sum(event.seconds for event in self.events)
+        """Time spent working. Waiting for a slot, a provider, a remote or a person is free."""
+        outages = (each for each in self.all(Interrupted) if each.fault is Fault.OUTAGE)
+        return sum(event.seconds for event in self.events) - sum(each.seconds for each in outages)

@@ -10,6 +10,7 @@ from singular_engine.policy.facts import Action, Facts, Wait
 
 TRIES = {
     Fault.LIMIT: 16,  # about seven hours, which outlasts a subscription's window
+    Fault.OUTAGE: 720,  # about a day
     Fault.LOGIN: 1,
     Fault.SESSION: 3,
     Fault.INFRASTRUCTURE: 3,
@@ -17,7 +18,9 @@ TRIES = {
     Fault.CANCELLED: 3,
 }
 LONGEST_BACKOFF = 3600
+OUTAGE_BACKOFF = 24  # times the first wait, at most. A try is free, and work should resume soon after the outage
 LONGEST_WAIT = 86_400  # whatever a provider asks for
+_REASONS = {Fault.LIMIT: Reason.PROVIDER_LIMIT, Fault.OUTAGE: Reason.OUTAGE}
 _TURNS = ("make", "check", "decide", "plan")
 
 
@@ -40,10 +43,9 @@ def recover(facts: Facts) -> Action | None:
     if not again:
         return _give_up(fault, tries)
     if facts.now < fault.at + delay:
-        reason = Reason.PROVIDER_LIMIT if fault.fault is Fault.LIMIT else Reason.BACKOFF
         message = f"{fault.message} Trying again in {delay:.0f} s; no turn was used."
         pauses = provider_for(fault.step, facts) if fault.fault is Fault.LIMIT and fault.step in _TURNS else None
-        return Wait(reason, message, fault.at + delay, pauses)
+        return Wait(_REASONS.get(fault.fault, Reason.BACKOFF), message, fault.at + delay, pauses)
     return None
 
 
@@ -65,7 +67,8 @@ def _fault(event: Event) -> Interrupted | None:
 def _delay(fault: Interrupted, tries: int, facts: Facts) -> float:
     if fault.fault in (Fault.SESSION, Fault.LOST, Fault.CANCELLED) and tries == 1:
         return 0
-    backoff = min(facts.limits.backoff_seconds * 2.0 ** (tries - 1), LONGEST_BACKOFF)
+    factor = min(2.0 ** (tries - 1), OUTAGE_BACKOFF) if fault.fault is Fault.OUTAGE else 2.0 ** (tries - 1)
+    backoff = min(facts.limits.backoff_seconds * factor, LONGEST_BACKOFF)
     return min(max(backoff, fault.retry_after or 0), LONGEST_WAIT)
 
 

@@ -1,5 +1,6 @@
 """What the steps that call an agent have in common."""
 
+import signal
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -15,6 +16,7 @@ from singular_engine.steps import furnish
 from singular_engine.steps.site import Attempt, Outcome, Site
 
 LONGEST_TURN = 2 * 3600
+_KILLED = 128 + signal.SIGKILL
 
 
 def turn_of(
@@ -92,6 +94,9 @@ def result_of(site: Site, step: str, turn: Turn, ending: Exit | None) -> TurnRes
     if result.fault and (fault is None or fault.fault is Fault.INFRASTRUCTURE):
         message = site.clean(result.problem)
         fault = Interrupted(step=step, fault=result.fault, message=message, retry_after=result.retry_after)
+    if fault and result.fault is fault.fault is Fault.INFRASTRUCTURE and ended and ended.exit_code == _KILLED:
+        message = f"The agent was killed during the {step} step, perhaps for lack of memory."
+        fault = Interrupted(step=step, fault=Fault.LOST, message=message)
     if fault is None:
         return replace(result, text=site.clean(result.text), structured=_cleaned(site, result.structured))
     return Outcome(charged(fault.model_copy(update={"conversation": result.conversation}), result))

@@ -38,6 +38,7 @@ done
 def furnish(site: Site, checkout: Checkout, commit: str, prewarm: str | None, *, untouched: bool) -> list[Command]:
     """Reuses the checkout's install where it still fits. No agent has had a hand in an `untouched` commit."""
     if _still_installed(checkout, commit, prewarm):
+        (checkout.admin / "index.lock").unlink(missing_ok=True)  # of a git that died with an earlier attempt
         checkout.point_at(commit)
         return [check_out(site, "checkout", checkout, commit)]
     checkout.start_afresh()

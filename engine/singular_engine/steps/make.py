@@ -43,6 +43,7 @@ def plan(attempt: Attempt, order: Make) -> Job | Outcome:
     site, turn = attempt.site, _turn(attempt)
     checkout = site.workspace.checkout("work")
     if fault := agent_turn.set_up(site, "make", lambda earlier: _worktree(earlier, attempt.history)):
+        checkout.remove()  # it may be marked as ready, though it lacks a submodule
         return fault
     snapshot = site.spool.folder / "snapshot"
     shutil.rmtree(snapshot, ignore_errors=True)

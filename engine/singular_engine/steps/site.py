@@ -9,6 +9,7 @@ from typing import Any
 from dotenv import dotenv_values
 
 from singular_engine.errors import ConfigurationError
+from singular_engine.git import transfer
 from singular_engine.git.workspace import Workspace
 from singular_engine.host.sandbox import Sandbox
 from singular_engine.host.secrets import secret_values
@@ -25,6 +26,7 @@ from singular_engine.text import visible
 
 _SAID = 1500
 _LONG = 12
+_TRANSFERS = ("fetch", "push", "optional-fetch")
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,9 @@ class Site:
         if ending.cancelled:
             return Interrupted(step=step, fault=Fault.CANCELLED, message=f"The {step} step was stopped.")
         for name, ended in ending.commands.items():
+            if not ended.ok and name.startswith(_TRANSFERS) and transfer.outage(said := self.said(name)):
+                message = f"The remote is unavailable: {said.rstrip('.')}."
+                return Interrupted(step=step, fault=Fault.OUTAGE, message=message)
             if not ended.ok and not name.startswith(judged):
                 cause = ended.problem or ("It timed out." if ended.timed_out else self.said(name))
                 message = f"The host's `{name}` command failed: {cause.rstrip('.')}."

@@ -7,6 +7,7 @@ from pathlib import Path
 from singular_engine.gates.reading import CommandRun, read_gate, read_install
 from singular_engine.gates.reports import report_env
 from singular_engine.git.missing import missing
+from singular_engine.model.agent import Fault
 from singular_engine.model.base import Frozen
 from singular_engine.model.events import Interrupted
 from singular_engine.model.gate import Baseline, Gate, GateCommand, GateOutcome, Inventory, Reading
@@ -53,6 +54,8 @@ def plan(site: Site, trial: Trial) -> Job:
 
 def conclude(site: Site, trial: Trial, ending: Exit | None) -> Shown | Interrupted:
     if fault := site.mishap("gate", ending, _GATE, furnish.INSTALL, furnish.OPTIONAL):
+        if fault.fault is Fault.OUTAGE:  # it lacks a submodule, and would be used again as it is
+            site.workspace.checkout("gate").remove()
         return fault
     assert ending
     lacking = missing(site.workspace.objects, trial.commit)

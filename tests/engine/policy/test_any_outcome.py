@@ -237,6 +237,7 @@ def test_every_run_ends_within_its_budgets_and_publishes_only_what_is_proved():
 
     # A property holds trivially of stories that never get far.
     elsewhere = {"capacity", "provider-limit", "daily-cap", "backoff", "fork", "superseded", "invalid-configuration"}
+    elsewhere |= {"remote-unavailable"}  # another wait
     elsewhere |= {"stopped", "plan-approval", "tasks-parked"}  # only a graph has these
     wanted = {*Reason, "succeeded", "aborted", "approve", "follow-up", "decide", "deliver", "fault"} - elsewhere
     assert {each for each in wanted if seen[each] < 5} == set()

@@ -61,6 +61,26 @@ def test_the_same_step_runs_again_once_the_wait_is_over_even_on_the_last_turn():
     assert advance(facts(run, *events, now=105)) == Start(Make())
 
 
+def test_an_outage_is_tried_every_two_minutes_for_a_day():
+    down = fault("remote-unavailable", step="prepare")
+
+    def after(tries):
+        return recover(facts(spec(), *[down] * tries, recover(facts(spec(), down))))
+
+    assert [after(tries).until for tries in (1, 2, 3, 4, 5, 6, 719)] == [5, 10, 20, 40, 80, 120, 120]
+    assert (after(720).status, after(720).reason) == ("awaiting_human", "inconclusive-infrastructure")
+
+
+def test_an_outage_has_its_own_reason_and_uses_none_of_the_time_budget():
+    run, silent = spec(max_minutes=1), fault("remote-unavailable", at=100, seconds=120, retry_after=600)
+    events = (silent, advance(facts(run, silent)))
+
+    waiting = advance(facts(run, *events, now=699))
+
+    assert waiting == Wait("remote-unavailable", "It broke. Trying again in 600 s; no turn was used.", 700)
+    assert advance(facts(run, *events, now=700)) == Start(Make())
+
+
 def test_a_push_that_keeps_failing_leaves_the_change_verified():
     _, stop = repeated(fault("infrastructure", step="publish"))
 
