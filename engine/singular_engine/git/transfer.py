@@ -25,6 +25,9 @@ fi
 "${git[@]}" -c submodule.recurse=false merge --quiet --ff-only --no-autostash --no-overwrite-ignore "$2"
 """
 _FORBIDDEN = re.compile(r"returned error: 40[34]|[Rr]epository .*not found|Permission to .* denied")
+# The branch moved between git's look at it and its update. That may be our own earlier try, or curl's repeat of this
+# one, so it takes another push to tell whose commit is there.
+_RACED = re.compile(r"reference already exists|is at [0-9a-f]+ but expected|incorrect old value provided")
 # What curl, git and GitHub say when the remote or the way to it is down. A bad certificate is not among them.
 _OUTAGE = re.compile(
     r"""(?:returned\ error:|RPC\ failed;\ HTTP)\ (?:5\d\d|408|429)|RPC\ failed;\ curl\ (?:7|16|18|28|35|52|55|56|92)\b
@@ -92,7 +95,7 @@ def refusal(output: str, branch: str) -> str | None:
     if (start := output.find("would be overwritten")) >= 0:
         paths = ", ".join(line.strip() for line in output[start:].splitlines() if line.startswith("\t"))
         return f"{branch} is checked out, and moving it would overwrite your edits to {paths}. Commit or stash them."
-    if outage(output) or not (rejected or _FORBIDDEN.search(output)):
+    if outage(output) or _RACED.search(output) or not (rejected or _FORBIDDEN.search(output)):
         return None
     said = [line.removeprefix("remote:").strip() for line in output.splitlines() if line.startswith("remote:")]
     reasons = dict.fromkeys(filter(None, (*said[:12], rejected[1] if rejected else output.strip().splitlines()[-1])))

@@ -16,6 +16,7 @@ def plan(attempt: Attempt, order: Publish) -> Job:
     objects, mirror, branch = site.workspace.objects, site.workspace.mirror, destination.branch
     commit, expected = _proved(attempt).commit, _expected(attempt)
     if destination.on_host:
+        (mirror.folder / f"refs/heads/{branch}.lock").unlink(missing_ok=True)  # of a git that died with an earlier try
         return site.job([transfer.keep("push", objects, mirror, commit, branch)])
     endpoint = site.remote.destination()
     command = transfer.push("push", objects, endpoint, commit, branch, expected)

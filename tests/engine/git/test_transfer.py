@@ -39,3 +39,17 @@ def test_an_outage_is_no_refusal(output):
 )
 def test_what_waiting_cannot_mend_is_no_outage(output):
     assert not outage(output)
+
+
+@pytest.mark.parametrize(
+    ("cause", "final"),
+    [
+        ("reference already exists", False),
+        ("is at 12ab but expected 34cd", False),
+        ("'refs/heads/b/c' exists; cannot create 'refs/heads/b'", True),
+    ],
+)
+def test_a_push_that_loses_a_race_is_tried_again(cause, final):
+    output = f"remote: error: cannot lock ref 'refs/heads/b': {cause}\n!\tabc:refs/heads/b\t[remote rejected] (failed)"
+
+    assert (refusal(output, "b") is not None) is final
