@@ -1,0 +1,88 @@
+"""Three runs that between them make every kind of attempt, each with what it must come to however it is disturbed."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from tests.support import runner
+from tests.support.graph import batch, plan, task_text
+from tests.support.runner import writes
+from tests.support.world import FIX, GREEN, PROJECT
+
+
+@dataclass(frozen=True)
+class Story:
+    tell: Callable  # plays it to its end, and returns the issue or pull request that it began with
+    turns: dict[str, int]  # by task and role
+    cost_usd: float
+    checks: list[str]  # the conclusions of the App's own
+
+
+def _create(world, files, config=None, recipe=None, **roles):
+    """Every turn, gate and install stops at the turnstile."""
+    stop_at = world.turnstile.stop_at
+
+    def stopping(turns):
+        if isinstance(turns, dict):
+            return {key: stopping(each) for key, each in turns.items()}
+        return [replace(turn, shell=f"{stop_at('agent')}\n{turn.shell}") for turn in turns]
+
+    files = files | {"check.sh": f"{stop_at('gate')}\n{files['check.sh']}"}
+    roles = {role: stopping(turns) for role, turns in ({"checker": [runner.verdict()]} | roles).items()}
+    return world.create(files, config={"prewarm": stop_at("install")} | (config or {}), recipe=recipe, **roles)
+
+
+def _label(world):
+    """The maker twice leaves out the test that it owes, so the decider is asked. Then it adds one and edits another."""
+    tests = {"tests/test_old.sh": "test -s answer # still\n", "tests/test_new.sh": "grep -q 42 answer\n"}
+    _create(
+        world,
+        PROJECT | {"tests/test_old.sh": "test -s answer\n", "check.sh": 'for t in tests/*; do sh "$t" || exit; done\n'},
+        recipe={"requireFailure": False, "requireNewTest": True},
+        maker=[writes(FIX), writes({"notes": "No test is needed.\n"}), writes(tests)],
+        decider=[runner.turn(say='{"action": "retry", "rationale": "It is close."}', cost=0.02)],
+    )
+    issue = world.announce("label", world.label_issue)
+    world.settle()
+    return issue
+
+
+def _check(world):
+    _create(world, GREEN, {"autorepair": "all"}, maker=[writes(FIX)])
+    pull = world.open_pull()
+    job = world.github.start_job(pull)
+    world.quiet()
+    log = "wrong answer\n##[error]Process completed with exit code 1.\n"
+    world.announce("failed check", lambda: world.github.finish_job(job, "failure", log=log))
+    world.settle()
+    return pull
+
+
+def _planned(world):
+    """Both tasks start from one commit, so they are in flight together, and their merge has to be gated."""
+    _create(
+        world,
+        GREEN,
+        architect=[plan(all=[])],
+        planners={"all": [batch(task_text(1, ["left"]), task_text(2, ["right"]))]},
+        tasks={"TASK-0001": [writes({"left": "1\n"})], "TASK-0002": [writes({"right": "2\n"})]},
+    )
+    issue = world.announce("label", lambda: world.label_issue("Build both", label="loop:plan"))
+    world.settle()
+    world.announce("approval", lambda: world.github.comment(issue, "/singular approve"))
+    world.settle()
+    return issue
+
+
+STORIES = {
+    "label": Story(
+        _label, {"TASK-0001 implementer": 3, "TASK-0001 decider": 1, "TASK-0001 auditor": 1}, 0.37, ["success"]
+    ),
+    "check": Story(_check, {"TASK-0001 implementer": 1, "TASK-0001 auditor": 1}, 0.15, ["neutral", "success"]),
+    "planned": Story(
+        _planned,
+        {"GOAL architect": 1, "GOAL auditor": 1, "PLAN planner": 1}
+        | {f"TASK-000{number} {role}": 1 for number in (1, 2) for role in ("implementer", "auditor")},
+        0.55,
+        ["success"],
+    ),
+}

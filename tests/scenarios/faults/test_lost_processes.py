@@ -1,0 +1,140 @@
+"""Workers are killed, the machine restarts, and the operator stops the server or starts a second."""
+
+import os
+import signal
+import subprocess
+import time
+from contextlib import suppress
+
+import pytest
+
+from singular_engine.host.host import SAFETY_NET_SECONDS
+from singular_engine.model.events import Interrupted
+from tests.support import remains, runner, workers
+from tests.support.world import Service, held, world  # noqa: F401
+
+
+@pytest.fixture(scope="module")
+def service(tmp_path_factory):
+    with Service(tmp_path_factory.mktemp("service")) as running:
+        yield running
+
+
+def finished(world, issue):
+    """The run's faults, its turns as the agent counted them, and its cost."""
+    run = world.settle()
+    assert (run.status, run.pr_url, run.turns) == ("succeeded", world.url_of(world.fix), 1)
+    assert (len(issue.comments), [check.conclusion for check in world.repo.check_runs]) == (1, ["success"])
+    remains.assert_none(world)
+    faults = [(each.step, each.fault) for each in run.history.all(Interrupted)]
+    return faults, len(world.prompts()), run.cost_usd
+
+
+def in_a_turn(world):
+    world.create(maker=[held()])
+    issue = world.label_issue()
+    world.held()
+    return issue
+
+
+@pytest.mark.parametrize("victim", workers.VICTIMS)
+def test_a_killed_worker_is_noticed_at_once_and_only_its_turn_is_repeated(world, victim):
+    issue = in_a_turn(world)
+    first, killed_at = workers.agent_of(world.service), time.time()
+
+    workers.kill(workers.VICTIMS[victim](world.service))
+
+    lost = world.held(turn=2).history.need(Interrupted)
+    assert (
+        lost.at - killed_at < SAFETY_NET_SECONDS / 3
+    )  # so no timer noticed it; tests/benchmarks/loss.py has the figure
+    assert workers.agent_of(world.service) != first  # and there is only one in the worktree
+    world.release()
+    assert finished(world, issue) == ([("make", "worker-lost")], 2, 0.25)
+
+
+def test_an_agent_that_is_killed_every_time_goes_to_a_person(world):
+    world.create(maker=[runner.turn("kill -9 $$")])
+    world.label_issue()
+
+    run = world.settle()
+
+    assert (run.status, run.turns, run.cost_usd) == ("awaiting_human", 0, 0.3)
+    assert run.message == (
+        "The agent was killed during the make step, perhaps for lack of memory. "
+        "That happened 3 times in a row. Retry the run once it is mended."
+    )
+
+
+@pytest.mark.parametrize(("step", "transfer"), [("prepare", "git-upload-pack"), ("publish", "git-receive-pack")])
+def test_a_shim_that_is_killed_during_a_transfer_costs_nothing(world, step, transfer):
+    world.create()
+    world.github.faults.after("POST", f"*/{transfer}", lambda: workers.kill(workers.shim_of(world.service)))
+
+    assert finished(world, world.label_issue()) == ([(step, "worker-lost")], 1, 0.15)
+
+
+def test_the_lock_of_a_git_that_died_does_not_block_the_gate(world):
+    world.create(maker=[held()])
+    issue = world.label_issue()
+    [gate] = world.service.home.glob(f"work/*/runs/{world.held().id}/*/repo.git/worktrees/gate")
+    (gate / "index.lock").touch()
+
+    world.release()
+
+    assert finished(world, issue) == ([], 1, 0.15)
+
+
+def test_nor_does_it_block_a_branch_that_is_kept_on_the_host(world):
+    world.create(maker=[held()], recipe={"completionPolicy": "commit-only"})
+    world.label_issue()
+    branch = world.held().spec.destination.branch
+    for mirror in world.service.home.glob("work/*/mirrors/*.git"):
+        (lock := mirror / f"refs/heads/{branch}.lock").parent.mkdir(exist_ok=True)
+        lock.touch()
+
+    world.release()
+    run = world.settle()
+
+    assert (run.status, run.finalization_error) == ("succeeded", None)
+
+
+def test_a_reboot_repeats_only_the_turn_in_flight(world):
+    issue, service = in_a_turn(world), world.service
+    service.kill()
+    everything = remains.processes(service)
+    for number in (signal.SIGSTOP, signal.SIGKILL):  # none may see another die
+        for each in everything:
+            with suppress(ProcessLookupError):
+                os.kill(each.pid, number)
+    world.wait_for(lambda: not remains.processes(service))
+
+    service.start()
+    world.held(turn=2)
+    world.release()
+
+    assert finished(world, issue) == ([("make", "worker-lost")], 2, 0.25)
+
+
+def test_sigterm_stops_the_server_and_leaves_the_turn_running(world):
+    issue, service = in_a_turn(world), world.service
+    agent = workers.agent_of(service)
+
+    service.process.terminate()
+
+    assert (service.process.communicate(timeout=60)[0], service.process.returncode) == ("Singular has stopped.\n", 0)
+    service.start()
+    assert workers.agent_of(service) == agent
+    world.release()
+    assert finished(world, issue) == ([], 1, 0.15)
+
+
+def test_a_second_server_on_the_same_state_is_refused_and_disturbs_nothing(world):
+    issue, service = in_a_turn(world), world.service
+
+    second = subprocess.run(service.process.args, env=service.env, capture_output=True, text=True, timeout=60)
+
+    assert (second.returncode, second.stdout) == (2, "")
+    assert f"Singular is already running on {service.home}/app. Stop it first." in " ".join(second.stderr.split())
+    world.release()
+    assert finished(world, issue) == ([], 1, 0.15)

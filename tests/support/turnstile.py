@@ -1,0 +1,68 @@
+"""Holds a server's attempts at known places, from outside, until a test lets each go on.
+
+Agents, gates and installs run `turnstile.stop_at(place)`. The host's own steps are reached through a `git` that
+comes first on the server's PATH, and stops before a fetch, a push and each commit that the server itself writes.
+"""
+
+import os
+import re
+import shutil
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+_STOP = """#!/bin/sh
+read -r ticket < /proc/sys/kernel/random/uuid
+[ -e {folder}/open ] || echo "$ticket $* $PWD" > {folder}/arrivals
+until [ -e {folder}/"$ticket" ] || [ -e {folder}/open ] || [ ! -d {folder} ]; do sleep 0.05; done
+"""
+# A fetch names no task, but its parent, the shim, does.
+_GIT = """#!/bin/sh
+case $2 in fetch | push | commit-tree) {folder}/stop "$2" "$1" $(grep -z /runs/ /proc/$PPID/cmdline) < /dev/null ;; esac
+exec {git} "$@"
+"""
+_TASK = re.compile(r"/runs/([^/]+)/([^/]+)/")
+
+
+@dataclass(frozen=True)
+class Arrival:
+    place: str
+    run_id: str | None
+    task_id: str | None
+    ticket: Path
+
+    def let_through(self):
+        self.ticket.touch()
+
+
+class Turnstile:
+    def __init__(self, folder):
+        self.folder = Path(folder)
+        (self.folder / "bin").mkdir(parents=True)
+        for name, script in (("stop", _STOP), ("bin/git", _GIT)):
+            (self.folder / name).write_text(script.format(folder=self.folder, git=shutil.which("git")))
+            (self.folder / name).chmod(0o755)
+        os.mkfifo(self.folder / "arrivals")  # unlike a file, it can be written from a read-only mount
+        self._pipe = os.open(self.folder / "arrivals", os.O_RDWR | os.O_NONBLOCK)
+
+    @property
+    def env(self):
+        """For the server."""
+        return {"PATH": f"{self.folder}/bin:/usr/local/bin:/usr/bin:/bin", "SINGULAR_SANDBOX_MOUNTS": str(self.folder)}
+
+    def stop_at(self, place):
+        return f"{self.folder}/stop {place}"
+
+    def arrivals(self):
+        """Those that are new since the last call."""
+        lines = []
+        with suppress(BlockingIOError):
+            lines = os.read(self._pipe, 1 << 16).decode().splitlines()
+        for ticket, place, where in (line.split(" ", 2) for line in lines):
+            task = _TASK.search(where)
+            yield Arrival(place, *(task.groups() if task else (None, None)), self.folder / ticket)
+
+    def close(self):
+        """Lets everything through from now on."""
+        (self.folder / "open").touch()
+        os.close(self._pipe)
