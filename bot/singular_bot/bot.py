@@ -2,20 +2,24 @@
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 
 import structlog
 
 from singular_bot.github import payloads
 from singular_bot.github.app import GitHubApp
 from singular_bot.intake.delivery import Delivery, Effect
+from singular_bot.lead import Leads, alone
+from singular_bot.reports import words
 from singular_bot.reports.report import report
 from singular_bot.reports.sender import Sender
 from singular_bot.settings import AppSettings
 from singular_bot.triggers import buttons, commands, installations, labels, movement, reviews
 from singular_bot.triggers.checks import Checks
 from singular_bot.triggers.occasion import Occasion, ignored
+from singular_engine import control
 from singular_engine.store import runs
-from singular_engine.store.database import Database
+from singular_engine.store.database import Database, is_outage
 
 IDLE_SECONDS = 30  # only a safety net: whatever changes a run also wakes the bot
 STOP_SECONDS = 3
@@ -25,14 +29,20 @@ log = structlog.get_logger()
 
 class Bot:
     def __init__(
-        self, app: GitHubApp, database: Database, settings: AppSettings, wake_host: Callable[[], None]
+        self,
+        app: GitHubApp,
+        database: Database,
+        settings: AppSettings,
+        wake_host: Callable[[], None],
+        leads: Leads = alone,
     ) -> None:
         self._app = app
         self._database = database
         self._wake_host = wake_host
         self._backoff_seconds = settings.backoff_seconds
         self._checks = Checks(settings.checks_wait_seconds)
-        self._sender = Sender(app, database, settings.write_interval_seconds)
+        self._sender = Sender(app, database, settings.write_interval_seconds, leads=leads)
+        self._leads = leads
         self._woken = threading.Event()
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._work, name="bot", daemon=True)
@@ -51,6 +61,9 @@ class Bot:
 
     def step(self) -> float | None:
         """Reports on changed runs and then sends one write, so that what is sent is always the latest word."""
+        with self._database.read() as session:
+            if not self._leads(session):
+                return None
         while self._report_changes():
             pass
         return self._sender.send_next()
@@ -115,20 +128,28 @@ class Bot:
             self._woken.clear()
             try:
                 pause = self.step()
-            except Exception:  # the database itself: a full disk, say
-                log.exception("reporting failed")
+            except Exception as error:
+                if not is_outage(error):  # which the host reports
+                    log.exception("reporting failed")
                 pause = self._backoff_seconds
             self._woken.wait(IDLE_SECONDS if pause is None else min(pause, IDLE_SECONDS))
 
     def _report_changes(self) -> bool:
+        delivering = False
         with self._database.write() as session:
             changed = runs.take_changed(session)
-            for run in changed:
+            for run_id in changed:
                 try:
                     with session.begin_nested():
-                        report(session, run)
-                except Exception:  # one run that cannot be rendered must not silence the others
-                    log.exception("run not reported", run=run.id)
-        if any(run.awaits_delivery for run in changed):
+                        report(session, run := runs.load(session, run_id))
+                    delivering |= run.awaits_delivery
+                except Exception as error:  # one run that cannot be rendered must not silence the others
+                    if is_outage(error):
+                        raise
+                    log.exception("run not reported", run=run_id)
+                    with suppress(Exception), session.begin_nested():  # or it would wait for its pull request for ever
+                        control.deliver(session, run_id, error=words.NOT_REPORTED)
+                        delivering = True
+        if delivering:
             self._wake_host()
         return bool(changed)

@@ -1,13 +1,16 @@
 """The App's series of migrations, and the inbox's tables. They share the engine's database."""
 
 from pathlib import Path
+from typing import Any
 
-from sqlalchemy import BigInteger
+from sqlalchemy import BigInteger, Integer
 from sqlmodel import Field, SQLModel
 
 from singular_engine.store.migrate import Migrations
 
 APP = Migrations(Path(__file__).parent / "migrations", "app_version")
+
+_SERIAL: Any = BigInteger().with_variant(Integer, "sqlite")  # SQLite numbers only this type, which has 64 bits there
 
 
 class DeliveryRow(SQLModel, table=True):
@@ -15,7 +18,7 @@ class DeliveryRow(SQLModel, table=True):
 
     __tablename__ = "deliveries"
 
-    number: int | None = Field(default=None, primary_key=True)  # in order of arrival
+    number: int | None = Field(default=None, primary_key=True, sa_type=_SERIAL)  # in order of arrival
     guid: str = Field(unique=True)
     event: str
     repository_id: int = Field(sa_type=BigInteger)  # 0 for an event about no repository

@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 import typer
 
 from singular_engine.cli import graph_commands, setup_commands  # noqa: F401 - importing adds their commands
-from singular_engine.cli.app import app, invoke
+from singular_engine.cli.app import Json, app, invoke
 
 if TYPE_CHECKING:
     from singular_engine.cli.checks import Check
+
+_HOSTS = "Several hosts"
 
 
 def _rehearse(name: str) -> Iterable["Check"]:
@@ -33,6 +35,42 @@ def serve(
     from singular_bot import serve_command
 
     serve_command.serve(host, port)
+
+
+@app.command(rich_help_panel=_HOSTS)
+def worker() -> None:
+    """Run one more host for the App, on the PostgreSQL database that SINGULAR_DATABASE_URL names."""
+    from singular_bot import serve_command
+
+    serve_command.work()
+
+
+@app.command(rich_help_panel=_HOSTS)
+def hosts(as_json: Json = False) -> None:
+    """List the App's hosts, and what each is running."""
+    from singular_bot import hosts_command
+
+    hosts_command.list_hosts(as_json)
+
+
+@app.command(rich_help_panel=_HOSTS)
+def drain(
+    host: Annotated[str | None, typer.Argument(metavar="[HOST]", help="By default, this one.")] = None,
+    undo: Annotated[bool, typer.Option("--undo", help="Let it take work again.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Give a host no more work, and wait for its attempts in flight. Its tasks go on elsewhere."""
+    from singular_bot import hosts_command
+
+    hosts_command.drain(host, undo, as_json)
+
+
+@app.command("copy-database", rich_help_panel=_HOSTS)
+def copy_database(as_json: Json = False) -> None:
+    """Copy the App's SQLite database into the empty PostgreSQL one that SINGULAR_DATABASE_URL names."""
+    from singular_bot import copy_command
+
+    copy_command.copy_database(as_json)
 
 
 @app.command()

@@ -1,4 +1,4 @@
-"""`singular serve`."""
+"""`singular serve` and `singular worker`."""
 
 import signal
 import sys
@@ -8,6 +8,7 @@ import structlog
 
 from singular_bot.server import Server
 from singular_bot.settings import AppSettings
+from singular_bot.worker import Worker
 from singular_engine.errors import ConfigurationError
 from singular_engine.host.sandbox import Sandbox
 from singular_engine.settings import load_settings
@@ -17,19 +18,37 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 def serve(host: str, port: int) -> None:
     """Returns once a signal has stopped the server. Attempts in flight go on, and the next start picks them up."""
+    settings, stop = _set_up()
+    with Server(settings, host, port) as server:
+        print(f"Singular is listening on {server.url}", flush=True)
+        if server.setup_url:
+            print(f"No GitHub App is registered yet. Register one here:\n\n  {server.setup_url}\n", flush=True)
+        _run(settings, server.worker, stop)
+    print("Singular has stopped.", flush=True)
+
+
+def work() -> None:
+    settings, stop = _set_up()
+    with Worker(settings) as worker:
+        print(f"Singular is working as the host {worker.host.id}", flush=True)
+        _run(settings, worker, stop)
+    print("Singular has stopped.", flush=True)
+
+
+def _set_up() -> tuple[AppSettings, threading.Event]:
     settings = load_settings(AppSettings)
     if problem := Sandbox(settings).problem():
         raise ConfigurationError(problem)
     _log_to_stderr()
-    stop = _stop_on_signal()
-    with Server(settings, host, port) as server:
-        print(f"Singular is listening on {server.url}", flush=True)
-        if settings.sandbox == "none":
-            print("SINGULAR_SANDBOX=none: agents and gates can read the App's key and all your files.", flush=True)
-        if server.setup_url:
-            print(f"No GitHub App is registered yet. Register one here:\n\n  {server.setup_url}\n", flush=True)
-        stop.wait()
-    print("Singular has stopped.", flush=True)
+    return settings, _stop_on_signal()
+
+
+def _run(settings: AppSettings, worker: Worker, stop: threading.Event) -> None:
+    if settings.sandbox == "none":
+        print("SINGULAR_SANDBOX=none: agents and gates can read the App's key and all your files.", flush=True)
+    while not stop.wait(1):
+        if worker.host.fatal:
+            raise worker.host.fatal
 
 
 def _stop_on_signal() -> threading.Event:

@@ -43,6 +43,7 @@ def _pairs(pairs: tuple[str, ...]) -> tuple[str, ...]:
 
 BaseUrl = Annotated[str, AfterValidator(_base_url)]
 Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Days = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
 class AppSettings(Settings):
@@ -57,6 +58,9 @@ class AppSettings(Settings):
     write_interval_seconds: Seconds = 1  # between two writes to GitHub
     checks_wait_seconds: Seconds = 600  # the longest wait for a commit's other checks, once one has failed
     catch_up_seconds: Seconds = 120  # between two looks for missed deliveries; 0 never looks
+    keep_work_days: Days = 14  # a stopped run's files and logs
+    keep_runs_days: Days = 365  # its ledger and checkpoints
+    keep_deliveries_days: float = Field(8, ge=4, allow_inf_nan=False)  # GitHub can send one again for three
 
     @property
     def web_url(self) -> str:

@@ -1,10 +1,12 @@
 """The operator's settings, from the environment. A repository can change none of them."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Literal, TypeVar
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, ValidationError
+from pydantic_core import PydanticCustomError
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from singular_engine.errors import ConfigurationError
@@ -12,6 +14,17 @@ from singular_engine.errors import ConfigurationError
 
 def _split(value: object) -> object:
     return tuple(filter(None, map(str.strip, value.split(",")))) if isinstance(value, str) else value
+
+
+def _postgresql(url: SecretStr) -> SecretStr:
+    from sqlalchemy.engine import make_url
+    from sqlalchemy.exc import ArgumentError
+
+    with suppress(ArgumentError, ValueError):
+        given = url.get_secret_value().strip()
+        if make_url(given).get_backend_name() in ("postgresql", "postgres"):
+            return SecretStr(given)
+    raise PydanticCustomError("url", "Give an address such as postgresql://user:password@host/name, or none for SQLite")
 
 
 CommaList = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_split)]
@@ -33,6 +46,8 @@ class Settings(BaseSettings):
     max_repo_daily_usd: Dollars = 50
     max_daily_usd: Dollars = 100
     backoff_seconds: float = Field(5, gt=0)  # the first wait after a fault; later ones double
+    database_url: Annotated[SecretStr, AfterValidator(_postgresql)] | None = None  # the App's; a repository has SQLite
+    host_timeout_seconds: float = Field(90, ge=1, le=86_400)  # of silence, after which a host's tasks move
     claude_bin: Path | None = None
     codex_bin: Path | None = None
     gemini_bin: Path | None = None

@@ -16,7 +16,7 @@ import os
 import subprocess
 import sys
 import time
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -30,10 +30,11 @@ from singular_engine import control
 from singular_engine.errors import RefusedError
 from singular_engine.host.state import State
 from singular_engine.model.run import Status
-from singular_engine.store import runs
-from singular_engine.store.database import Database
+from singular_engine.store import hosts, runs
+from singular_engine.store.database import SQLite
+from singular_engine.store.postgresql import PostgreSQL
 from singular_engine.store.tables import AttemptRow, RunRow
-from tests.support import programs, runner
+from tests.support import postgresql, programs, runner
 
 PROJECT = {"answer": "41\n", "check.sh": 'test "$(cat answer)" = 42 || { echo "wrong answer"; exit 1; }\n'}
 """Red until `answer` holds 42."""
@@ -52,11 +53,18 @@ def held(turn=None):
 
 
 class Service:
-    """`env` is added to the server's environment. With `user`, a (uid, gid), the server runs as that user."""
+    """`env` is added to the server's environment. With `user`, a (uid, gid), the server runs as that user.
+
+    It has a database of its own: on PostgreSQL if the tests were started so, and otherwise SQLite.
+    """
+
+    command = ("serve", "--port", "0")
 
     def __init__(self, folder, env=None, *, user=None, github=None):
         self.folder, self.home, self.log = Path(folder), Path(folder) / "singular-home", Path(folder) / "serve.log"
-        self._env, self._user, self._given = env or {}, user, github
+        self._env, self._user, self._given = {**(env or {})}, user, github
+        if "SINGULAR_DATABASE_URL" not in self._env and (server := os.environ.get(postgresql.VARIABLE)):
+            self._env["SINGULAR_DATABASE_URL"] = postgresql.new_database(server)
         self._stack = ExitStack()
 
     def __enter__(self):
@@ -68,7 +76,8 @@ class Service:
             for path in (self.folder, *self.folder.iterdir()) if self._user else ():
                 os.chown(path, *self._user)
             self.start()
-            self.database = stack.enter_context(closing(Database(State.of_app(self.home).database_file)))
+            self.use_database(self._env.get("SINGULAR_DATABASE_URL", ""))
+            stack.callback(lambda: self.database.close())
             stack.callback(self._stop)
             self._stack = stack.pop_all()
         return self
@@ -100,7 +109,7 @@ class Service:
         identity = {"user": self._user[0], "group": self._user[1], "extra_groups": []} if self._user else {}
         with self.log.open("a") as log:
             self.process = subprocess.Popen(
-                (sys.executable, "-P", "-m", "singular_bot.main", "serve", "--port", "0"),
+                (sys.executable, "-P", "-m", "singular_bot.main", *self.command),
                 cwd=self.folder,
                 env=self.env,
                 stdin=subprocess.DEVNULL,
@@ -109,7 +118,29 @@ class Service:
                 text=True,
                 **identity,
             )
-        greeting = self.process.stdout.readline()
+        self._greeted(self.process.stdout.readline())
+
+    def use_database(self, url):
+        """The server does from its next start. An empty address means SQLite."""
+        self._env["SINGULAR_DATABASE_URL"] = url
+        self.database = PostgreSQL(url, longest_stall=60) if url else SQLite(State.of_app(self.home).database_file)
+
+    @property
+    def id(self):
+        return State.of_app(self.home).host_id
+
+    def call(self, *arguments, **env):
+        """A command that the operator types on this host."""
+        argv = (sys.executable, "-P", "-m", "singular_bot.main", *arguments)
+        return subprocess.run(
+            argv, cwd=self.folder, env=self.env | env, capture_output=True, text=True, timeout=TIMEOUT
+        )
+
+    def wake(self):
+        State.of_app(self.home).wake()
+        self.database.announce(hosts.WORK)
+
+    def _greeted(self, greeting):
         assert "listening on" in greeting, self.log.read_text()
         self.url = greeting.split()[-1]
         self.github.hook_url = f"{self.url}/webhook"
@@ -126,7 +157,7 @@ class Service:
             for row in session.exec(select(RunRow).where(col(RunRow.status).in_([s for s in Status if s.active]))):
                 with suppress(RefusedError):
                     control.abort(session, row.id, "the test")
-        State.of_app(self.home).wake()
+        self.wake()
 
         def idle():
             with self.database.read() as session:

@@ -13,7 +13,8 @@ from singular_bot.github.errors import GitHubError, RateLimited, Rejected, Unava
 from singular_bot.github.payloads import EVENTS
 from singular_bot.github.resources import LoggedDelivery
 from singular_bot.intake.recorder import Arrival, Recorder
-from singular_engine.store.database import Database
+from singular_bot.lead import Leads, alone
+from singular_engine.store.database import Database, DatabaseDownError
 
 OVERLAP_SECONDS = 15 * 60  # a delivery can take minutes to show in the log
 MAX_UNREADABLE = 5  # in one pass
@@ -23,7 +24,10 @@ log = structlog.get_logger()
 
 
 class CatchUp:
-    def __init__(self, app: GitHubApp, database: Database, recorder: Recorder, seconds: float) -> None:
+    def __init__(
+        self, app: GitHubApp, database: Database, recorder: Recorder, seconds: float, leads: Leads = alone
+    ) -> None:
+        self._leads = leads
         self._app = app
         self._database = database
         self._recorder = recorder
@@ -41,6 +45,8 @@ class CatchUp:
     def look(self) -> int:
         """One pass, which returns how many deliveries it stored. The mark moves only when none was left behind."""
         with self._database.read() as session:
+            if not self._leads(session):
+                return 0
             mark = session.get(CatchUpRow, self._app.id)
         since = mark.reached_at - OVERLAP_SECONDS if mark else 0
         logged = list(takewhile(lambda each: _time(each) >= since, self._app.deliveries()))
@@ -69,7 +75,7 @@ class CatchUp:
                     log.info("caught up", deliveries=stored)
             except RateLimited as limit:
                 wait = max(wait, limit.retry_after)
-            except GitHubError as error:
+            except (GitHubError, DatabaseDownError) as error:
                 log.warning("could not look for missed deliveries", cause=str(error))
             except Exception:
                 if not self._stopping.is_set():

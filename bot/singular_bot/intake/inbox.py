@@ -6,20 +6,21 @@ from collections.abc import Callable
 
 import structlog
 from pydantic import ValidationError
-from sqlmodel import Session, col, delete, select, update
+from sqlalchemy import ColumnElement
+from sqlmodel import Session, col, select, update
 
 from singular_bot.database import DeliveryRow
 from singular_bot.github.errors import GitHubError, NotFound, NotInstalled, RateLimited
 from singular_bot.github.payloads import EVENTS
 from singular_bot.intake.delivery import Delivery, Effect, Handler, Later
-from singular_engine.store.database import Database
+from singular_bot.lead import Leads, alone
+from singular_engine.store.database import Database, is_outage
 
 LANES = 4  # repositories at once, so that one slow answer from GitHub holds up only its own
-LONGEST_BACKOFF_SECONDS = 15 * 60
-MAX_FAILURES = 100  # about a day of them
+LONGEST_BACKOFF_SECONDS = 120
+MAX_FAILURES = 720  # about a day of them
 MAX_NOT_FOUND = 3  # GitHub may announce a thing just before it can be read
-KEPT_SECONDS = 8 * 24 * 3600  # longer than any GitHub keeps a delivery to send again
-PRUNE_SECONDS = 3600
+IDLE_SECONDS = 30  # only a safety net: whoever stores a delivery says so
 STOP_SECONDS = 3
 
 log = structlog.get_logger()
@@ -27,8 +28,14 @@ log = structlog.get_logger()
 
 class Inbox:
     def __init__(
-        self, database: Database, handler: Handler, on_applied: Callable[[], None], backoff_seconds: float
+        self,
+        database: Database,
+        handler: Handler,
+        on_applied: Callable[[], None],
+        backoff_seconds: float,
+        leads: Leads = alone,
     ) -> None:
+        self._leads = leads
         self._database = database
         self._handler = handler
         self._on_applied = on_applied
@@ -36,9 +43,7 @@ class Inbox:
         self._changed = threading.Condition()
         self._busy: set[int] = set()  # repositories with a delivery in hand
         self._stopping = threading.Event()
-        self._threads = [
-            threading.Thread(target=work, name="inbox", daemon=True) for work in (*[self._work] * LANES, self._prune)
-        ]
+        self._threads = [threading.Thread(target=self._work, name="inbox", daemon=True) for _ in range(LANES)]
 
     def start(self) -> None:
         for thread in self._threads:
@@ -65,8 +70,9 @@ class Inbox:
                     finally:
                         with self._changed:
                             self._busy.discard(row.repository_id)
-            except Exception:  # the database itself: a full disk, say
-                log.exception("inbox failed")
+            except Exception as error:
+                if not is_outage(error):  # which the host reports
+                    log.exception("inbox failed")
                 self._stopping.wait(self._backoff_seconds)
 
     def _take(self) -> DeliveryRow | None:
@@ -77,13 +83,13 @@ class Inbox:
             pending = col(DeliveryRow.due_at).is_not(None), col(DeliveryRow.repository_id).not_in(self._busy)
             first = select(DeliveryRow).where(*pending).order_by(col(DeliveryRow.due_at), col(DeliveryRow.number))
             with self._database.read() as session:
-                row = session.exec(first.limit(1)).first()
-            wait = row.due_at - time.time() if row and row.due_at else PRUNE_SECONDS
+                row = session.exec(first.limit(1)).first() if self._leads(session) else None
+            wait = row.due_at - time.time() if row and row.due_at else IDLE_SECONDS
             if row and wait <= 0:
                 self._busy.add(row.repository_id)
                 self._changed.notify()  # another lane takes over the watch
                 return row
-            self._changed.wait(min(wait, LONGEST_BACKOFF_SECONDS))
+            self._changed.wait(min(wait, IDLE_SECONDS))
             return None
 
     def _handle(self, row: DeliveryRow) -> None:
@@ -93,10 +99,12 @@ class Inbox:
                 return
             self._finish(row, effect)
         except Later as later:
-            self._postpone(row, later.seconds, row.failures)
+            self._postpone(row, later.seconds)
         except RateLimited as limit:
-            self._postpone(row, limit.retry_after, row.failures)
+            self._postpone(row, limit.retry_after)
         except Exception as error:
+            if is_outage(error):
+                raise
             if not self._stopping.is_set():
                 self._fail(row, error)
         else:
@@ -115,8 +123,10 @@ class Inbox:
 
     def _finish(self, row: DeliveryRow, effect: Effect) -> None:
         with self._database.write() as session:
+            if not _change(session, row, due_at=None):  # another server took the lead meanwhile, and has acted on it
+                return
             outcome = effect(session)
-            _change(session, row, due_at=None, body=None, outcome=outcome)
+            session.exec(update(DeliveryRow).where(_is(row)).values(body=None, outcome=outcome))
         log.info("delivery handled", delivery=row.guid, name=row.event, outcome=outcome)
 
     def _fail(self, row: DeliveryRow, error: Exception) -> None:
@@ -127,27 +137,23 @@ class Inbox:
         if failures >= (MAX_NOT_FOUND if isinstance(error, NotFound) else MAX_FAILURES):
             self._finish(row, _only_saying(f"given up: {cause}"))
         else:
-            self._postpone(row, min(self._backoff_seconds * 2**row.failures, LONGEST_BACKOFF_SECONDS), failures)
+            backoff = min(self._backoff_seconds * 2 ** min(row.failures, 20), LONGEST_BACKOFF_SECONDS)
+            self._postpone(row, backoff, failures=failures, outcome=f"failing: {cause}")
 
-    def _postpone(self, row: DeliveryRow, seconds: float, failures: int) -> None:
+    def _postpone(self, row: DeliveryRow, seconds: float, **values: object) -> None:
         with self._database.write() as session:
-            _change(session, row, due_at=time.time() + seconds, failures=failures)
-
-    def _prune(self) -> None:
-        while True:
-            old = col(DeliveryRow.received_at) < time.time() - KEPT_SECONDS, col(DeliveryRow.due_at).is_(None)
-            try:
-                with self._database.write() as session:
-                    session.exec(delete(DeliveryRow).where(*old))
-            except Exception:
-                log.exception("old deliveries not pruned")
-            if self._stopping.wait(PRUNE_SECONDS):
-                return
+            _change(session, row, due_at=time.time() + seconds, **values)
 
 
 def _only_saying(outcome: str) -> Effect:
     return lambda _session: outcome
 
 
-def _change(session: Session, row: DeliveryRow, **values: object) -> None:
-    session.exec(update(DeliveryRow).where(col(DeliveryRow.number) == row.number).values(**values))
+def _is(row: DeliveryRow) -> ColumnElement[bool]:
+    return col(DeliveryRow.number) == row.number
+
+
+def _change(session: Session, row: DeliveryRow, **values: object) -> bool:
+    """False, with nothing changed, when the delivery is done already."""
+    pending = update(DeliveryRow).where(_is(row), col(DeliveryRow.due_at).is_not(None))
+    return bool(session.exec(pending.values(**values)).rowcount)

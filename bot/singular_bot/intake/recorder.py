@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 
 from pydantic import Field
-from sqlmodel import col, insert, select
+from sqlalchemy.dialects import postgresql, sqlite
 
 from singular_bot.database import DeliveryRow
 from singular_bot.github.resources import Resource
@@ -42,6 +42,9 @@ class Recorder:
     def __init__(self, database: Database, on_stored: Callable[[], None]) -> None:
         self._database = database
         self._on_stored = on_stored
+        self._unless_known = (postgresql.insert if database.shared else sqlite.insert)(
+            DeliveryRow
+        ).on_conflict_do_nothing()
         self._waiting: queue.SimpleQueue[tuple[Arrival, Future[None]] | None] = queue.SimpleQueue()
         self._thread = threading.Thread(target=self._work, name="recorder", daemon=True)
 
@@ -81,10 +84,7 @@ class Recorder:
             self._on_stored()
 
     def _insert(self, arrivals: list[Arrival]) -> None:
-        fresh = {arrival.guid: arrival for arrival in arrivals}
-        with self._database.write() as session:
-            for known in session.exec(select(DeliveryRow.guid).where(col(DeliveryRow.guid).in_(list(fresh)))):
-                del fresh[known]
-            now = time.time()
-            if rows := [{**vars(each), "received_at": now, "due_at": now, "failures": 0} for each in fresh.values()]:
-                session.connection().execute(insert(DeliveryRow), rows)
+        now = time.time()
+        rows = [{**vars(each), "received_at": now, "due_at": now, "failures": 0} for each in arrivals]
+        with self._database.jot() as session:
+            session.connection().execute(self._unless_known, rows)

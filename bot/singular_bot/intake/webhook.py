@@ -9,12 +9,12 @@ from urllib.parse import unquote_to_bytes
 
 import structlog
 from pydantic import ValidationError
-from sqlalchemy.exc import SQLAlchemyError
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 
 from singular_bot.github.payloads import EVENTS
 from singular_bot.intake.recorder import Arrival, Recorder
+from singular_engine.store.database import DatabaseDownError
 
 MAX_BODY_BYTES = 25 * 1024 * 1024
 MAX_UNVERIFIED_BYTES = 4 * MAX_BODY_BYTES  # over all requests, since a stranger can send a body too
@@ -89,8 +89,8 @@ class Webhook:
             await asyncio.wrap_future(self._recorder.record(Arrival.read(guid, event, body)))
         except ValidationError:
             raise _Refused(400, "The body is not the JSON object of a GitHub event.") from None
-        except SQLAlchemyError as error:
-            log.error("delivery not stored", delivery=guid, cause=str(error.__cause__))
+        except DatabaseDownError as error:
+            log.error("delivery not stored", delivery=guid, cause=str(error))
             raise _Refused(503, "The delivery could not be stored. It will be fetched from GitHub later.") from None
 
 

@@ -10,7 +10,7 @@ down_revision = None
 def upgrade() -> None:
     op.create_table(
         "deliveries",
-        sa.Column("number", sa.Integer, primary_key=True),
+        sa.Column("number", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
         sa.Column("guid", sa.String, nullable=False, unique=True),
         sa.Column("event", sa.String, nullable=False),
         sa.Column("repository_id", sa.BigInteger, nullable=False),

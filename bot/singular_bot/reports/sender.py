@@ -8,24 +8,33 @@ from sqlmodel import Session, col, func, or_, select
 
 from singular_bot.github.app import GitHubApp
 from singular_bot.github.errors import RateLimited, Unavailable
+from singular_bot.lead import Leads, alone
 from singular_bot.reports import outbox
 from singular_bot.reports.outbox import OutboxRow, Priority
 from singular_bot.reports.writes import Dispatch, Sent
 from singular_engine.errors import SingularError
 from singular_engine.model.run import Repo
-from singular_engine.store import runs
+from singular_engine.store import hosts, runs
 from singular_engine.store.database import Database
 
 HOUR = 3600
 SPARE_WRITES = 250  # of GitHub's 500 an hour; past these, progress and chores leave the rest to replies and outcomes
 PROGRESS_INTERVALS = 10  # between two reports of progress in one place
-LONGEST_BACKOFF = 600
+LONGEST_BACKOFF = 120
 
 log = structlog.get_logger()
 
 
 class Sender:
-    def __init__(self, app: GitHubApp, database: Database, interval: float, spare_writes: int = SPARE_WRITES) -> None:
+    def __init__(
+        self,
+        app: GitHubApp,
+        database: Database,
+        interval: float,
+        spare_writes: int = SPARE_WRITES,
+        leads: Leads = alone,
+    ) -> None:
+        self._leads = leads
         self._app = app
         self._database = database
         self._interval = interval
@@ -35,20 +44,16 @@ class Sender:
     def send_next(self) -> float | None:
         """Sends the most urgent write that may go. Returns the seconds until the next look, or None if none is owed."""
         with self._database.write() as session:
+            if not self._leads(session):
+                return None
             row = self._next(session, time.time())
             if row is None:
                 return self._pause(session, time.time())
-            dispatch = Dispatch(
-                self._app,
-                self._app.repository_for(Repo(key=row.repo_key, name=row.repo)),
-                row.key,
-                row.remote_id,
-                row.unclear,
-            )
-            row.unclear = True
+            unclear, row.unclear = row.unclear, True
         result: Sent | Exception
         try:
-            result = row.wish.send(dispatch)
+            repository = self._app.repository_for(Repo(key=row.repo_key, name=row.repo))
+            result = row.wish.send(Dispatch(self._app, repository, row.key, row.remote_id, unclear))
         except Exception as error:
             result = error
             log.warning("write failed", key=row.key, error=str(error), exc_info=not isinstance(error, SingularError))
@@ -57,6 +62,9 @@ class Sender:
         self._quiet_until[row.account] = now + self._interval
         with self._database.write() as session:
             self._record(session, row, result, now)
+            overtaken = not self._leads(session)
+        if overtaken:
+            self._database.announce(hosts.CHANGES)
         return 0
 
     def _next(self, session: Session, now: float) -> OutboxRow | None:
@@ -81,7 +89,12 @@ class Sender:
 
     def _record(self, session: Session, tried: OutboxRow, result: Sent | Exception, now: float) -> None:
         row = outbox.find(session, tried.key)
-        assert row is not None  # rows are never deleted
+        if row is None:
+            return
+        if not self._leads(session) or row.sent_at != tried.sent_at:
+            # We were frozen or cut off, and this write may have doubled or undone the new leader's. It looks again.
+            row.unclear, row.due_at = True, row.due_at or now
+            return
         if isinstance(result, Sent):
             row.remote_id, row.url, row.sent_at = result.remote_id, result.url, now
             row.unclear, row.failures, row.error = False, 0, None

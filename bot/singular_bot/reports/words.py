@@ -89,6 +89,7 @@ FORK = (
 )
 ISSUE_GONE = "The issue was deleted or transferred."
 LOST_ACCESS = "The App lost its access to the repository. Once that is restored, retry the run."
+NOT_REPORTED = "Singular met a fault of its own while it wrote the pull request. The server's log has the cause."
 REPLACED = "A newer run has taken this one's place."
 SOURCE_MOVED = "The pull request that this change was made for has moved on or been closed."
 

@@ -75,6 +75,14 @@ def show(
 
 
 @app.command()
+def logs(run_id: RunId, repo: Repo = HERE, of_app: App = False, as_json: Json = False) -> None:
+    """Print the end of each log of a run, whichever host wrote it."""
+    from singular_engine.cli import reporting
+
+    reporting.show_logs(repo, of_app, run_id, as_json)
+
+
+@app.command()
 def retry(
     run_id: RunId,
     guidance: Annotated[list[str] | None, typer.Argument(help="What the maker should do differently.")] = None,

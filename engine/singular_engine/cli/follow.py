@@ -44,7 +44,7 @@ class _Follower:
 
     def until_stopped(self) -> Run:
         place, shown, message = self._place, None, ""
-        place.state.wake()
+        place.wake()
         while True:
             with place.database.read() as session:
                 updated = runs.row(session, self._run_id).updated_at

@@ -66,6 +66,8 @@ def verify(path: Path, of_app: bool, run_id: str, as_json: bool) -> int:
     if run.spec is None or (receipt := run.receipt) is None:
         raise RefusedError(f"Run {run_id} has made no change, so it has no receipt to replay.")
     place.require_sandbox()
+    if of_app:
+        place.require_work(run)
     terminal.progress(f"Replaying the gate on the tree {receipt.tree_sha}.", "dim")
     kept, spec = place.workspace(run).objects, run.spec.model_copy(update={"repo": run.repo})
     with replay.scratch_site(place.state, place.settings, spec, LocalRemote(kept.folder)) as site:

@@ -23,7 +23,7 @@ class Hosting:
 
     @property
     def absent(self) -> bool:
-        return (self._host is None or self._host.poll() is not None) and not self._place.state.hosted()
+        return (self._host is None or self._host.poll() is not None) and not self._place.hosted
 
     def ensure(self) -> None:
         """Call it again and again while waiting: a host that has died is replaced."""

@@ -57,6 +57,8 @@ def _what(event: events.Event) -> str:
             return f"Redone from {event.head[:12]}. {event.setback.message}"
         case events.Refused():
             return f"Proposal sent back: {event.message}"
+        case events.Moved():
+            return f"{'The host was lost. ' if event.lost else ''}Going on from the last checkpoint, in a new worktree"
         case events.Completed():
             return f"Node {event.node} is complete"
         case events.Settled():

@@ -65,7 +65,7 @@ def auto(path: Path, max_usd: float | None, as_json: bool) -> int:
 @contextmanager
 def _sole_auto(place: Place) -> Iterator[bool]:
     """The tasks have one shared budget, which belongs to the `auto` that holds this lock."""
-    with place.database.path.with_name("auto.lock").open("ab") as file:
+    with (place.state.folder / "auto.lock").open("ab") as file:
         alone = False
         with suppress(BlockingIOError):
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)

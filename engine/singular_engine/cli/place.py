@@ -12,12 +12,14 @@ from singular_engine.git.user_repository import UserRepository
 from singular_engine.git.workspace import Workspace, task_folder
 from singular_engine.host.sandbox import Sandbox
 from singular_engine.host.state import State
+from singular_engine.model.events import Made
 from singular_engine.settings import Settings, load_settings
 from singular_engine.shim.redaction import redact
-from singular_engine.store import runs
+from singular_engine.store import hosts, keepsakes, runs
 from singular_engine.store.database import Database
 from singular_engine.store.graphs import STANDING_RUN
 from singular_engine.store.runs import Run
+from singular_engine.store.tables import TaskRow
 from singular_engine.text import visible
 
 
@@ -31,7 +33,7 @@ class Place:
     def find(cls, path: Path, of_app: bool = False) -> "Place":
         settings = load_settings(Settings)
         if of_app:
-            return cls(settings, State.of_app(settings.home), None)
+            return cls(settings, State.of_app(settings.home, settings), None)
         repository = UserRepository.around(path)
         try:
             str(repository.root).encode()
@@ -42,7 +44,18 @@ class Place:
     @property
     def has_runs(self) -> bool:
         """Asked first by commands that only read, so that they create nothing."""
-        return self.state.database_file.exists()
+        return bool(self.state.shared) or self.state.database_file.exists()
+
+    @property
+    def hosted(self) -> bool:
+        if not self.state.shared:
+            return self.state.hosted()
+        with self.database.read() as session:
+            return bool(hosts.running(session))
+
+    def wake(self) -> None:
+        self.state.wake()
+        self.database.announce(hosts.WORK)
 
     @cached_property
     def database(self) -> Database:
@@ -75,11 +88,21 @@ class Place:
         return Workspace(Git(self.settings.environ), work, run.repo.key, task_folder(work, run.id, run.root))
 
     def require_work(self, run: Run) -> None:
-        if not self.workspace(run).objects.folder.exists():
-            raise NotFoundError(
-                f"The work of run {run.id} is not in {self.state.work}. Put the repository and SINGULAR_HOME back "
-                "where they were when it ran, or start a new run."
-            )
+        """On this host's disk."""
+        if self.workspace(run).objects.folder.exists():
+            return
+        remedy = "Put the repository and SINGULAR_HOME back where they were when it ran, or start a new run."
+        if self.repository is None:
+            with self.database.read() as session:
+                host = session.get_one(TaskRow, (run.id, run.root)).host
+            remedy = f"Run this on the host {host}." if host and host != self.state.host_id else "It has expired."
+        raise NotFoundError(f"The work of run {run.id} is not in {self.state.work}. {remedy}")
+
+    def require_resumable(self, run: Run) -> None:
+        with self.database.read() as session:
+            saved = keepsakes.has_checkpoint(session, run.id, run.history.need(Made).commit)
+        if not saved:
+            self.require_work(run)
 
     @cached_property
     def sandbox(self) -> Sandbox:

@@ -1,4 +1,4 @@
-"""`runs` and `show`."""
+"""`runs`, `show` and `logs`."""
 
 import shlex
 import sys
@@ -12,8 +12,8 @@ from singular_engine.cli.place import Place
 from singular_engine.errors import NotFoundError
 from singular_engine.model.events import FollowedUp, Made
 from singular_engine.model.receipt import GateSummary, Receipt
-from singular_engine.model.run import APPROVABLE, Duty, Reason, Status
-from singular_engine.store import ledger, run_json, runs
+from singular_engine.model.run import APPROVABLE, GOAL_TASK, Duty, Reason, Status
+from singular_engine.store import keepsakes, ledger, run_json, runs
 from singular_engine.store.graphs import STANDING_RUN
 from singular_engine.store.runs import Run
 from singular_engine.text import counted
@@ -56,6 +56,22 @@ def show_diff(path: Path, of_app: bool, run_id: str) -> None:
         terminal.say(patch.decode(errors="replace"))
     else:
         sys.stdout.buffer.write(patch)
+
+
+def show_logs(path: Path, of_app: bool, run_id: str, as_json: bool) -> None:
+    place = Place.find(path, of_app)
+    run = place.load(run_id)
+    with place.database.read() as session:
+        logs = keepsakes.logs(session, run.id, None if run.root == GOAL_TASK else run.root)
+    if as_json:
+        terminal.say_json([run_json.log(each) for each in logs])
+        return
+    for each in logs:
+        omitted = f" (after {each.omitted:,} bytes that are not shown)" if each.omitted else ""
+        terminal.say(f"==> {each.task_id} {each.attempt_id} {each.name}{omitted}", "bold")
+        terminal.say(each.text.rstrip("\n") + "\n")
+    if not logs:
+        terminal.progress("The run has printed nothing, or its logs have expired.")
 
 
 def report(place: Place, run: Run, as_json: bool, with_ledger: bool) -> None:
@@ -127,7 +143,7 @@ def _explanation(place: Place, run: Run) -> Iterator[str]:
     yield run.message
     if run.finalization_error:
         yield run.finalization_error
-    if run.status.active and not place.state.hosted():
+    if run.status.active and not place.hosted:
         resume = f"singular retry {run.id}{_whereabouts(place)}" if place.repository else "singular serve"
         yield f"No host is running, so it is paused. `{resume}` goes on."
     for node in run.plan if run.reason is Reason.PLAN_APPROVAL else ():

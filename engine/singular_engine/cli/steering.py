@@ -74,7 +74,7 @@ def retry(path: Path, of_app: bool, run_id: str, guidance: str, as_json: bool) -
         notice = "The configuration has changed, but this run keeps the one that it started with."
         terminal.progress(f"{notice} A new run would use the new one.", "yellow")
     if run.history.candidate and not (run.status is Status.SUCCEEDED and run.pushed):
-        place.require_work(run)
+        place.require_resumable(run)
     if not orphaned:  # after a reboot, a run needs only a new host
         head = place.repository and run.spec and place.repository.tip(run.spec.destination.branch)
         with place.database.write() as session:
@@ -92,7 +92,7 @@ def approve(path: Path, of_app: bool, run_id: str, as_json: bool) -> int:
         operating.approve(place, run_id, as_json)  # a task or a node of the repository's own graph
         return 0
     if run.history.candidate and run.status is Status.AWAITING_HUMAN:
-        place.require_work(run)
+        place.require_resumable(run)
     with place.database.write() as session:
         control.approve(session, run_id, by)
     return _end(place, follow(place, run_id, seen=run.history.events[-1].seq), as_json)

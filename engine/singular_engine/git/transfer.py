@@ -4,6 +4,7 @@ import base64
 import re
 import secrets
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from singular_engine.git.objects import Objects
@@ -65,6 +66,10 @@ def keep(name: str, objects: Objects, mirror: Objects, commit: str, branch: str)
     """Nobody else writes the mirror's branches, so there is no commit to expect."""
     arguments = ("push", "--porcelain", "--force", "--", str(mirror.folder), f"{commit}:refs/heads/{branch}")
     return _command(name, objects, Endpoint(str(mirror.folder)), arguments)
+
+
+def unpack(name: str, objects: Objects, pack: Path) -> Command:
+    return replace(_command(name, objects, Endpoint(str(pack)), ("index-pack", "--stdin")), stdin=str(pack))
 
 
 def fast_forward(

@@ -23,6 +23,10 @@ def spool_folder(task: Path, attempt_id: str) -> Path:
     return task / "attempts" / attempt_id
 
 
+def repo_folder_name(repo_key: str) -> str:
+    return hashlib.sha256(repo_key.encode()).hexdigest()[:12]
+
+
 @dataclass(frozen=True)
 class Workspace:
     git: Git
@@ -52,4 +56,4 @@ class Workspace:
 
     @property
     def _repo_name(self) -> str:
-        return hashlib.sha256(self.repo_key.encode()).hexdigest()[:12]
+        return repo_folder_name(self.repo_key)

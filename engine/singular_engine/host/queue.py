@@ -9,7 +9,9 @@ from pathlib import Path
 from dbos import DBOS, DBOSPortableJSONSerializer, SetWorkflowID
 from sqlalchemy.engine import URL
 
-_QUEUE = "any"
+from singular_engine.settings import Settings
+from singular_engine.store.database import Database
+
 _OPEN = ("ENQUEUED", "PENDING")
 _supervisors: list[Callable[[str], None]] = []  # DBOS is one to a process, and so is its host
 
@@ -26,48 +28,69 @@ def _attempt(attempt_id: str) -> None:
 
 
 class JobQueue:
-    def __init__(self, file: Path, slots: int) -> None:
-        self._file, self._slots = file, slots
+    """Each host takes from a queue of its own, which any host may add to."""
+
+    def __init__(self, database: Database, file: Path, host_id: str, settings: Settings) -> None:
+        """`file` holds the jobs, unless the database is shared."""
+        self._database, self._file, self._host_id, self._settings = database, file, host_id, settings
 
     def start(self, supervise: Callable[[str], None]) -> None:
         """Jobs that were running when the last host died are delivered again, so `supervise` must be repeatable."""
         _supervisors.append(supervise)
-        self._file.touch(mode=0o600)
-        with closing(sqlite3.connect(self._file)) as connection:
-            connection.execute("PRAGMA journal_mode=WAL")
         DBOS(
             config={
                 "name": "singular",
-                "system_database_url": URL.create("sqlite", database=str(self._file)).render_as_string(),
+                "system_database_url": self._url().render_as_string(hide_password=False),
                 "application_version": "jobs-1",  # the default follows the code, and would strand jobs at an upgrade
-                "executor_id": "host",  # the state folder's lock makes this the only one
+                "executor_id": self._host_id,
                 "serializer": DBOSPortableJSONSerializer(),
-                "max_executor_threads": 2 * self._slots + 32,  # an attempt holds a thread for as long as it runs
+                "max_executor_threads": 2 * self._settings.max_concurrent + 32,  # an attempt holds one while it runs
+                "sys_db_pool_size": 4,
+                "sys_db_idle_transaction_timeout_sec": self._settings.host_timeout_seconds,
                 "notification_listener_polling_interval_sec": 0.1,  # `stop` waits out one of these sleeps
                 "enable_otlp": False,
-                "log_level": "WARNING",
+                "log_level": "ERROR",  # it would report each second of an outage that the host has reported once
             }
         )
+        DBOS.listen_queues([_queue(self._host_id)])
         DBOS.launch()
-        DBOS.register_queue(_QUEUE)
+        DBOS.register_queue(_queue(self._host_id))
 
     def stop(self) -> None:
         DBOS.destroy()
         _supervisors.clear()
 
-    def submit(self, attempt_id: str, delivery: int) -> None:
+    def submit(self, host_id: str, attempt_id: str, delivery: int) -> None:
+        """The job waits up to a second, unless its host is told to `poll`."""
+
         def enqueue() -> None:
             with SetWorkflowID(f"{attempt_id}.{delivery}"):
-                DBOS.enqueue_workflow(_QUEUE, _attempt, attempt_id)
-            DBOS.wake_queue(_QUEUE)
+                DBOS.enqueue_workflow(_queue(host_id), _attempt, attempt_id)
 
         Context().run(enqueue)  # the caller may be the job before this one, which DBOS must not take for its parent
+
+    def poll(self) -> None:
+        DBOS.wake_queue(_queue(self._host_id))
 
     def attends(self, attempt_id: str, delivery: int) -> bool:
         status = DBOS.get_workflow_status(f"{attempt_id}.{delivery}")
         return status is not None and status.status in _OPEN
 
     def prune(self) -> None:
-        ended = DBOS.list_workflows(status=["SUCCESS", "ERROR"], limit=1000, load_input=False, load_output=False)
+        ended = DBOS.list_workflows(
+            status=["SUCCESS", "ERROR"], executor_id=self._host_id, limit=1000, load_input=False, load_output=False
+        )
         if ended:
             DBOS.delete_workflows([each.workflow_id for each in ended])
+
+    def _url(self) -> URL:
+        if self._database.shared:
+            return self._database.engine.url
+        self._file.touch(mode=0o600)
+        with closing(sqlite3.connect(self._file)) as connection:
+            connection.execute("PRAGMA journal_mode=WAL")
+        return URL.create("sqlite", database=str(self._file))
+
+
+def _queue(host_id: str) -> str:
+    return f"host-{host_id}"

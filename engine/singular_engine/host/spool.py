@@ -29,6 +29,12 @@ class Spool:
         self.folder = folder.absolute()
         self._files = SpoolFiles(self.folder)
 
+    @classmethod
+    def unfinished(cls, work: Path) -> list["Spool"]:
+        """Those of all runs that were started and have no result."""
+        folders = (folder for each in work.glob("runs/*/*/attempts/*") for folder in (each, each / "earlier"))
+        return [spool for spool in map(cls, folders) if spool.started and not spool._files.exit.exists()]
+
     @property
     def started(self) -> bool:
         return self._files.started.exists()

@@ -3,6 +3,8 @@
 import fcntl
 import hashlib
 import os
+import re
+import socket
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -12,6 +14,7 @@ from typing import IO, TYPE_CHECKING
 from singular_engine.errors import ConfigurationError
 
 if TYPE_CHECKING:
+    from singular_engine.settings import Settings
     from singular_engine.store.database import Database
     from singular_engine.store.migrate import Migrations
 
@@ -22,10 +25,12 @@ LOCAL_STATE = ".singular-state"
 class State:
     folder: Path
     home: Path  # $SINGULAR_HOME
+    shared: "Settings | None" = None  # when these name a database that other hosts use too
 
     @classmethod
-    def of_app(cls, home: Path) -> "State":
-        return cls(home / "app", home)
+    def of_app(cls, home: Path, settings: "Settings | None" = None) -> "State":
+        """Without the settings, only the folder is meant, and the SQLite database in it."""
+        return cls(home / "app", home, settings if settings and settings.database_url else None)
 
     @classmethod
     def of_repository(cls, root: Path, home: Path) -> "State":
@@ -46,11 +51,29 @@ class State:
             return self.home / "work" / self.folder.name
         return self.home / "work" / hashlib.sha256(os.fsencode(self.folder)).hexdigest()[:12]
 
+    @property
+    def of_the_app(self) -> bool:
+        return self.folder.name != LOCAL_STATE
+
+    @property
+    def copied_mark(self) -> Path:
+        """Left by `singular copy-database`, since the runs in the old file would otherwise be done a second time."""
+        return self.folder / "copied-to-postgresql"
+
+    @property
+    def host_id(self) -> str:
+        """It belongs to the folder, which has the worktrees, and so outlives a new host name or container."""
+        file = self.folder / "host-id"
+        with self._setting_up():
+            if not (file.exists() and file.read_bytes().strip()):
+                name = re.sub(r"[^a-z0-9]+", "-", socket.gethostname().partition(".")[0].lower())[:40]
+                file.write_text(f"{name}-{os.urandom(3).hex()}\n")
+            return file.read_text("utf-8-sig").strip()
+
     def open(self, *more: "Migrations") -> "Database":
         """The database, created or upgraded if need be. Call it before taking the host's lock."""
         from sqlalchemy.exc import DatabaseError
 
-        from singular_engine.store.database import Database
         from singular_engine.store.migrate import ENGINE
 
         for folder in (self.home, self.folder):
@@ -58,20 +81,43 @@ class State:
         with self._setting_up():
             if not (ignore := self.folder / ".gitignore").exists():
                 ignore.write_text("*\n")
-            database = Database(self.database_file)
+            database = self._connect()
             try:
-                pending = [series for series in (ENGINE, *more) if series.pending(database)]
+                self._upgrade(database, (ENGINE, *more))
             except DatabaseError as error:
-                raise ConfigurationError(
-                    f"{self.database_file} cannot be opened: {error.orig}. "
-                    f"Mend that, or move {self.folder} away to start again with no runs."
-                ) from None
-            if pending:
-                if self._held():
-                    raise ConfigurationError(f"An older Singular is still running on {self.folder}. Stop it first.")
-                for series in pending:
-                    series.apply(database)
+                remedy = "" if self.shared else f", or move {self.folder} away to start again with no runs"
+                cause = str(error.orig).partition("\n")[0]
+                raise ConfigurationError(f"{database.name} cannot be opened: {cause}. Mend that{remedy}.") from None
         return database
+
+    def _connect(self) -> "Database":
+        if self.shared and self.shared.database_url:
+            from singular_engine.store.postgresql import PostgreSQL
+
+            return PostgreSQL(self.shared.database_url.get_secret_value(), self.shared.host_timeout_seconds / 6)
+        from singular_engine.store.database import SQLite
+
+        if self.copied_mark.exists():
+            raise ConfigurationError(
+                "This installation was copied to PostgreSQL, so set SINGULAR_DATABASE_URL. "
+                f"To go back to SQLite as it was at that moment, delete {self.copied_mark}."
+            )
+        return SQLite(self.database_file)
+
+    def _upgrade(self, database: "Database", series: "tuple[Migrations, ...]") -> None:
+        from singular_engine.store import hosts
+
+        if not (pending := [each for each in series if each.pending(database)]):
+            return
+        if self._held():
+            raise ConfigurationError(f"An older Singular is still running on {self.folder}. Stop it first.")
+        if any(each.current(database) for each in pending):
+            with database.read() as session:
+                if database.shared and (names := ", ".join(hosts.running(session))):
+                    raise ConfigurationError(f"An older Singular is still running on {names}. Stop every host first.")
+            database.back_up("-".join(("format", *(each.current(database) or "none" for each in series))))
+        for each in pending:
+            each.apply(database)
 
     def lock(self) -> IO[bytes] | None:
         """The host's lock, held until the file is closed, or None when another process is the host."""

@@ -69,6 +69,13 @@ class Refused(Entry):
     message: str
 
 
+class Moved(Entry):
+    """The task goes on with no worktree and no conversation, from the checkpoint of its last turn."""
+
+    kind: Literal["move"] = "move"
+    lost: bool = False  # its host was; otherwise that was drained, or its files had expired
+
+
 class Completed(Entry):
     kind: Literal["node"] = "node"
     node: str
@@ -243,6 +250,7 @@ Event = Annotated[
     | FollowedUp
     | Redone
     | Refused
+    | Moved
     | Completed
     | Settled
     | Proposed

@@ -64,6 +64,8 @@ class Assemble(Frozen):
     step: Literal["assemble"] = "assemble"
 
 
+PAID_STEPS = ("make", "check", "decide", "plan")
+
 Order = Annotated[
     Prepare | RunGate | Make | Check | Decide | Publish | Plan | Merge | Assemble, Field(discriminator="step")
 ]

@@ -15,6 +15,7 @@ from singular_engine.model.events import (
     Blocked,
     Delivered,
     Made,
+    Moved,
     Prepared,
     Pushed,
     Redone,
@@ -33,6 +34,8 @@ from singular_engine.policy.proof import shortfall
 from singular_engine.policy.recovery import recover, unpublished
 from singular_engine.policy.train import run_train
 from singular_engine.policy.triage import triage
+
+MOST_HOSTS_LOST = 3
 
 
 def advance(facts: Facts) -> Action | None:
@@ -57,11 +60,19 @@ def _unblocked(facts: Facts) -> Action | None:
     if blocked := facts.history.stint.last(Blocked):
         status = Status.FAILED if blocked.reason is Reason.INVALID_CONFIGURATION else Status.AWAITING_HUMAN
         return Stopped(status=status, reason=blocked.reason, message=blocked.message)
+    moves = facts.history.since(lambda event: isinstance(event, Stopped)).all(Moved)
+    if sum(move.lost for move in moves) > MOST_HOSTS_LOST:
+        message = (
+            f"More than {MOST_HOSTS_LOST} hosts were lost while they had this run, which may be what stops them. "
+            "Retry it once the operator has looked."
+        )
+        return Stopped(status=Status.AWAITING_HUMAN, reason=Reason.INFRASTRUCTURE, message=message)
     return None
 
 
 def _prepare(facts: Facts) -> Action | None:
-    return None if facts.history.stint.last(Prepared) else Start(Prepare())
+    here = facts.history.stint.since(lambda event: isinstance(event, Moved))
+    return None if here.last(Prepared) else Start(Prepare())
 
 
 def _make(facts: Facts) -> Action | None:

@@ -37,7 +37,7 @@ def admit(start: Start, facts: Facts) -> Action:
             return out_of_turns(facts)
         if instead := _spent(facts) or _held(start, facts):
             return instead
-    return start if facts.limits.slot_free else Wait(Reason.CAPACITY, "Waiting for a free slot on the host.")
+    return Wait(Reason.CAPACITY, facts.limits.no_slot) if facts.limits.no_slot else start
 
 
 def out_of_turns(facts: Facts) -> Stopped:

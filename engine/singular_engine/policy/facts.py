@@ -18,7 +18,7 @@ class Limits:
 
     run_usd: float = math.inf
     left_today_usd: float = math.inf
-    slot_free: bool = True
+    no_slot: str | None = None  # why no host can take an attempt of this task now
     backoff_seconds: float = 5
     shared_usd: float = math.inf  # what is left of the budget that a graph's tasks share
     stopped: bool = False  # by `singular stop`

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from singular_engine.model.events import Gated, Merged, Pushed, Stopped
+from singular_engine.model.events import Gated, Merged, Moved, Pushed, Stopped
 from singular_engine.model.gate import Reading
 from singular_engine.model.orders import Merge, Publish, Purpose, RunGate
 from singular_engine.model.run import Reason, RunSpec, Status
@@ -45,7 +45,9 @@ def run_train(facts: Facts) -> Action:
         return Start(Merge(tasks=(), onto=now.tip))
     if now.accused:
         return Stopped(status=Status.AWAITING_HUMAN, reason=Reason.INHERITED, message=_RED_TARGET)
-    if now.waiting or facts.history.last(Merged) is None:  # a train with no task gates the target as it is
+    if now.waiting or not (
+        facts.spec.cars or now.tip_is_green is not None
+    ):  # a train with no task gates the target as it is
         batch = now.suspects[: max(1, len(now.suspects) // 2)] or now.waiting
         return Start(Merge(tasks=tuple(batch), onto=now.tip, landed=tuple(now.landed)))
     return Stopped(status=Status.SUCCEEDED, message=f"{len(now.landed)} landed, {len(now.rejected)} sent back.")
@@ -60,6 +62,8 @@ def progress(spec: RunSpec, history: History) -> Progress:
                 message = "The change conflicts with work that has reached the target since it started."
                 _reject(now, task, Setback(kind=SetbackKind.CONFLICT, message=message, items=paths))
             now.trying = event if event.tasks or not event.conflicts else None
+        elif isinstance(event, Moved):  # merging again brings the commits to the new host; what was gated stays known
+            now.trying = None
         elif isinstance(event, Gated) and event.conclusive and now.trying:
             readings.setdefault((now.trying.tree, now.trying.gate.sha256), []).append(event.reading)
         elif isinstance(event, Pushed) and event.error:

@@ -3,17 +3,21 @@
 import math
 import shutil
 
-from sqlmodel import Session, func, select
+from sqlmodel import Session, select
 
 from singular_engine.model.graph import Why
 from singular_engine.policy.facts import Limits
 from singular_engine.policy.schedule import HOLDS_FILES
 from singular_engine.settings import Settings
 from singular_engine.store import graphs, ledger
-from singular_engine.store.tables import AttemptRow, GraphRow, PauseRow, RunRow, TaskRow
+from singular_engine.store.tables import GraphRow, PauseRow, RunRow, TaskRow
+
+FULL_MB = 64
 
 
-def limits(session: Session, settings: Settings, now: float, run: RunRow, graph: GraphRow | None) -> Limits:
+def limits(
+    session: Session, settings: Settings, now: float, run: RunRow, graph: GraphRow | None, no_slot: str | None
+) -> Limits:
     spent = ledger.spent_on(session, now)
     left = min(settings.max_daily_usd - sum(spent.values()), settings.max_repo_daily_usd - spent.get(run.repo_key, 0))
     ceiling = math.inf if run.ceiling_usd is None else run.ceiling_usd
@@ -22,16 +26,12 @@ def limits(session: Session, settings: Settings, now: float, run: RunRow, graph:
     return Limits(
         run_usd=settings.max_run_usd,
         left_today_usd=left,
-        slot_free=slot_free(session, settings),
+        no_slot=no_slot,
         backoff_seconds=settings.backoff_seconds,
         shared_usd=ceiling - run.cost_usd,
         stopped=graph is not None and graph.stopped,
         paused=dict(session.exec(select(PauseRow.provider, PauseRow.until).where(PauseRow.until > now)).all()),
     )
-
-
-def slot_free(session: Session, settings: Settings) -> bool:
-    return session.exec(select(func.count()).select_from(AttemptRow)).one() < settings.max_concurrent
 
 
 def leased(session: Session, task: TaskRow) -> tuple[str, ...]:
@@ -40,9 +40,17 @@ def leased(session: Session, task: TaskRow) -> tuple[str, ...]:
     return tuple(path for card in others for path in (*card.card.get("owned", ("",)), *card.granted))
 
 
-def disk_hold(settings: Settings) -> Why | None:
+def free_mb(settings: Settings) -> int:
     existing = next(folder for folder in (settings.home, *settings.home.parents) if folder.exists())
-    free = shutil.disk_usage(existing).free >> 20
+    return shutil.disk_usage(existing).free >> 20
+
+
+def disk_full(settings: Settings, free: int) -> bool:
+    """Then a host starts no attempt of any kind, since each would only fail."""
+    return free < min(FULL_MB, settings.min_free_mb)
+
+
+def disk_hold(settings: Settings, free: int) -> Why | None:
     if free >= settings.min_free_mb:
         return None
     message = f"The host has {free} MB of disk left, and tasks start with {settings.min_free_mb} MB or more. Free some."

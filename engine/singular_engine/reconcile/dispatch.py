@@ -2,12 +2,14 @@
 
 import secrets
 import time
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 
 from sqlmodel import Session, col, func, select
 
-from singular_engine.model.events import Decided, Stopped
+from singular_engine.model.events import Decided, Moved, Stopped
 from singular_engine.model.graph import Why
+from singular_engine.model.host import Presence
 from singular_engine.model.orders import (
     Assemble,
     Check,
@@ -21,16 +23,18 @@ from singular_engine.model.orders import (
     Purpose,
     RunGate,
 )
-from singular_engine.model.run import Duty, Reason, RunSpec, Status
+from singular_engine.model.run import GOAL_TASK, Duty, Reason, RunSpec, Status
 from singular_engine.policy.advance import advance
 from singular_engine.policy.budget import dollars_left
-from singular_engine.policy.facts import Cancel, Delegate, Facts, Start, Wait
+from singular_engine.policy.facts import Action, Cancel, Delegate, Facts, Start, Wait
 from singular_engine.policy.history import History
-from singular_engine.reconcile import conditions, planned
+from singular_engine.reconcile import conditions, planned, shares
+from singular_engine.reconcile.quarantine import Culprit, blaming, set_aside
 from singular_engine.reconcile.reap import reap
 from singular_engine.settings import Settings
-from singular_engine.store import ledger, runs
-from singular_engine.store.tables import AttemptRow, GraphRow, PauseRow, TaskRow
+from singular_engine.store import hosts, ledger, runs
+from singular_engine.store.hosts import Fleet
+from singular_engine.store.tables import AttemptRow, GraphRow, PauseRow, RunRow, TaskRow
 
 _GATING = {
     Purpose.BEFORE: "Running the gate on the untouched code.",
@@ -51,86 +55,123 @@ class Effects:
     changed: bool = False
 
 
-def dispatch(session: Session, settings: Settings, now: float, hold: Why | None, first: TaskRow | None) -> Effects:
-    """`first` has just finished an attempt, and keeps its slot. Then come those that have waited longest for one."""
-    effects = Effects()
-    if first:
-        _settle(session, settings, now, first, effects)
-    queue = select(TaskRow).where(col(TaskRow.queued_at).is_not(None)).order_by(col(TaskRow.queued_at)).limit(1)
-    graphs_due = select(GraphRow).where(col(GraphRow.due).is_(True), col(GraphRow.delegated).is_(True))
-    while True:
-        while conditions.slot_free(session, settings) and (task := session.exec(queue).first()):
-            _settle(session, settings, now, task, effects)
-        for graph in session.exec(graphs_due).all():
-            planned.cycle(session, settings, runs.row(session, graph.run_id), graph, hold)
-            effects.changed = True
-        now = max(now, time.time())  # what the scheduler has just told a task is due at once
-        due = session.exec(select(TaskRow).where(col(TaskRow.wake_at) <= now).order_by(col(TaskRow.wake_at))).all()
-        if not due:
-            return effects
-        for task in due:
-            _settle(session, settings, now, task, effects)
+class Dispatch:
+    def __init__(self, session: Session, settings: Settings, hold: Why | None, poisoned: Collection[Culprit]) -> None:
+        """`hold` keeps graphs from starting anything. The `poisoned` are set aside when their turn comes."""
+        self._session, self._settings, self._hold, self._poisoned = session, settings, hold, poisoned
+        self._fleet, self._effects = Fleet.of(session), Effects()
+
+    def note_disk(self, host_id: str, full: bool) -> None:
+        if (host := self._fleet.hosts.get(host_id)) and host.disk_full != full:
+            host.disk_full = full
+            hosts.wake_queue(self._session)
+
+    def run(self, first: TaskRow | None) -> Effects:
+        """`first` has just finished an attempt, and keeps its slot. Then come those that have waited for one."""
+        session = self._session
+        if first:
+            self._guarded(first, self._settle)
+        graphs_due = select(GraphRow.run_id).where(col(GraphRow.due).is_(True), col(GraphRow.delegated).is_(True))
+        while True:
+            while task := shares.next_in_line(session, self._fleet):
+                self._guarded(task, self._settle)
+            for run_id in session.exec(graphs_due).all():
+                self._guarded(session.get_one(TaskRow, (run_id, GOAL_TASK)), self._cycle)
+            # What the scheduler has just told a task is due at once.
+            due = select(TaskRow).where(col(TaskRow.wake_at) <= time.time()).order_by(col(TaskRow.wake_at))
+            if not (tasks := session.exec(due).all()):
+                return self._effects
+            for task in tasks:
+                self._guarded(task, self._settle)
+
+    def _guarded(self, task: TaskRow, step: Callable[[RunRow, TaskRow], None]) -> None:
+        self._effects.changed = True
+        with blaming(self._session, culprit := (task.run_id, task.id)):
+            run = runs.row(self._session, task.run_id)
+            if culprit in self._poisoned:
+                set_aside(self._session, run, task)
+            else:
+                step(run, task)
+
+    def _cycle(self, run: RunRow, _root: TaskRow) -> None:
+        graph = self._session.get_one(GraphRow, run.id)
+        planned.cycle(self._session, self._settings, run, graph, self._fleet.slots, self._hold)
+
+    def _settle(self, run: RunRow, task: TaskRow) -> None:
+        session, now = self._session, time.time()
+        spec, graph = RunSpec.model_validate(task.spec or run.spec), session.get(GraphRow, run.id)
+        # An aborted run has stopped only once all of its tasks have.
+        unwinding = graph and not graph.delegated and task.id == run.root and _attempts_of(session, run.id)
+        place = self._fleet.place(task.host)
+        no_slot = None if place else self._fleet.why_not(task.host)
+        facts = Facts(
+            spec,
+            ledger.history(session, run.id, task.id),
+            now,
+            in_flight=task.attempt_id is not None or bool(unwinding),
+            limits=conditions.limits(session, self._settings, now, run, graph, no_slot),
+            leased=conditions.leased(session, task) if spec.duty is Duty.WORK else (),
+        )
+        queued_at, task.wake_at, task.queued_at = task.queued_at, None, None
+        while isinstance(action := self._or_move(advance(facts), task, place), Decided | Stopped | Moved):
+            entry = ledger.append(session, run, action, task_id=task.id)
+            facts = replace(facts, history=History((*facts.history.events, entry)))
+            task.untidy = isinstance(action, Stopped) and action.status.finished
+        match action:
+            case Cancel() if task.attempt_id:
+                attempt = session.get_one(AttemptRow, task.attempt_id)
+                attempt.cancelled = True
+                self._effects.cancelled.append(attempt)
+            case Start(order):
+                if queued_at or isinstance(order, Prepare):
+                    shares.served(session, run.repo_key, now)
+                self._start(task, order, dollars_left(facts), now)
+                ledger.show(run, task, *_doing(order, facts.history))
+            case Wait(reason, message, until, pauses):
+                task.wake_at = until
+                task.queued_at = (queued_at or now) if reason is Reason.CAPACITY else None
+                ledger.show(run, task, Status.QUEUED if reason else Status.RUNNING, message, reason)
+                if pauses and until:
+                    session.merge(PauseRow(provider=pauses, until=max(until, facts.limits.paused.get(pauses, 0))))
+            case Delegate(nodes):
+                planned.delegate(session, run, spec, facts.history, nodes)
+        if graph and task.spec:
+            reap(session, graph, task, spec, facts.history)
+            if not graph.delegated and (root := session.get(TaskRow, (run.id, run.root))):
+                root.wake_at = now
+
+    def _or_move(self, action: Action | None, task: TaskRow, place: str | None) -> Action | Moved | None:
+        """A task that is to start on another host than its last is told so first, and then decides again."""
+        if not isinstance(action, Start) or task.host == place:
+            return action
+        left, task.host = task.host, place
+        if left is None:
+            return action
+        return Moved(lost=left in self._fleet.hosts and self._fleet.hosts[left].presence == Presence.LOST)
+
+    def _start(self, task: TaskRow, order: Order, budget_usd: float, now: float) -> None:
+        assert task.host, "the policy starts nothing without a place"
+        attempt = AttemptRow(
+            id=f"{order.step}-{secrets.token_hex(6)}",
+            run_id=task.run_id,
+            task_id=task.id,
+            host=task.host,
+            order=order.model_dump(mode="json"),
+            budget_usd=budget_usd,
+            created_at=now,
+        )
+        self._session.add(attempt)
+        task.attempt_id, task.untidy = attempt.id, False
+        self._fleet.busy[attempt.host] += 1
+        self._effects.started.append(attempt)
 
 
 def next_wake(session: Session) -> float | None:
     return session.exec(select(func.min(TaskRow.wake_at))).one()
 
 
-def _settle(session: Session, settings: Settings, now: float, task: TaskRow, effects: Effects) -> None:
-    run, history = runs.row(session, task.run_id), ledger.history(session, task.run_id, task.id)
-    spec, graph = RunSpec.model_validate(task.spec or run.spec), session.get(GraphRow, run.id)
-    # An aborted run has stopped only once all of its tasks have.
-    unwinding = graph and not graph.delegated and task.id == run.root and _attempts_of(session, run.id)
-    facts = Facts(
-        spec,
-        history,
-        now,
-        in_flight=task.attempt_id is not None or bool(unwinding),
-        limits=conditions.limits(session, settings, now, run, graph),
-        leased=conditions.leased(session, task) if spec.duty is Duty.WORK else (),
-    )
-    queued_at, task.wake_at, task.queued_at = task.queued_at, None, None
-    while isinstance(action := advance(facts), Decided | Stopped):
-        history = History((*history.events, ledger.append(session, run, action, task_id=task.id)))
-        facts = replace(facts, history=history)
-        task.untidy = isinstance(action, Stopped) and action.status.finished
-    match action:
-        case Cancel() if task.attempt_id:
-            effects.cancelled.append(session.get_one(AttemptRow, task.attempt_id))
-        case Start(order):
-            effects.started.append(_start(session, task, order, dollars_left(facts), now))
-            ledger.show(run, task, *_doing(order, history))
-        case Wait(reason, message, until, pauses):
-            task.wake_at = until
-            task.queued_at = (queued_at or now) if reason is Reason.CAPACITY else None
-            ledger.show(run, task, Status.QUEUED if reason else Status.RUNNING, message, reason)
-            if pauses and until:
-                session.merge(PauseRow(provider=pauses, until=max(until, facts.limits.paused.get(pauses, 0))))
-        case Delegate(nodes):
-            planned.delegate(session, run, spec, history, nodes)
-    effects.changed = True
-    if graph and task.spec:
-        reap(session, graph, task, spec, history)
-        if not graph.delegated and (root := session.get(TaskRow, (run.id, run.root))):
-            root.wake_at = now
-
-
 def _attempts_of(session: Session, run_id: str) -> bool:
     return session.exec(select(AttemptRow.id).where(AttemptRow.run_id == run_id).limit(1)).first() is not None
-
-
-def _start(session: Session, task: TaskRow, order: Order, budget_usd: float, now: float) -> AttemptRow:
-    attempt = AttemptRow(
-        id=f"{order.step}-{secrets.token_hex(6)}",
-        run_id=task.run_id,
-        task_id=task.id,
-        order=order.model_dump(mode="json"),
-        budget_usd=budget_usd,
-        created_at=now,
-    )
-    session.add(attempt)
-    task.attempt_id, task.untidy = attempt.id, False
-    return attempt
 
 
 def _doing(order: Order, history: History) -> tuple[Status, str]:

@@ -33,11 +33,11 @@ def delegate(session: Session, run: RunRow, spec: RunSpec, history: History, nod
     graph.delegated = graph.due = True
 
 
-def cycle(session: Session, settings: Settings, run: RunRow, graph: GraphRow, hold: Why | None) -> None:
+def cycle(session: Session, settings: Settings, run: RunRow, graph: GraphRow, slots: int, hold: Why | None) -> None:
     if run.ceiling_usd is not None:
         run.ceiling_usd = min(run.ceiling_usd, settings.max_run_usd)
     import_staged(session, run)
-    actuate(session, run, graph, settings.max_concurrent, hold)
+    actuate(session, run, graph, slots, hold)
     board, root = graphs.board(session, run, hold=hold), session.get_one(TaskRow, (run.id, run.root))
     assert board
     done = [task for task in board.tasks if task.status is TaskState.INTEGRATED]

@@ -1,59 +1,69 @@
-"""Runs the phases, and carries out what they decide."""
+"""Runs the phases, and carries out what they decide. Every host has one, and each may advance any task."""
 
 import secrets
 import threading
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from pathlib import Path
 
-from sqlmodel import col, select
+import structlog
+from sqlmodel import Session, col, or_, select
 
 from singular_engine.git.workspace import checkouts_folder, spool_folder, task_folder
 from singular_engine.host.queue import JobQueue
 from singular_engine.host.spool import Spool
-from singular_engine.reconcile import recover
-from singular_engine.reconcile.conditions import disk_hold
-from singular_engine.reconcile.dispatch import Effects, dispatch, next_wake
+from singular_engine.model.agent import Fault
+from singular_engine.model.events import Interrupted
+from singular_engine.reconcile import conditions, recover
+from singular_engine.reconcile.dispatch import Dispatch, Effects, next_wake
+from singular_engine.reconcile.quarantine import Culprit, PoisonedError
 from singular_engine.reconcile.record import record
 from singular_engine.settings import Settings
 from singular_engine.shim.files import remove_tree
 from singular_engine.steps.site import Outcome
-from singular_engine.store.database import Database
-from singular_engine.store.tables import TaskRow
+from singular_engine.store import hosts
+from singular_engine.store.database import Database, DatabaseDownError
+from singular_engine.store.tables import AttemptRow, TaskRow
+
+log = structlog.get_logger()
 
 
 class Reconciler:
-    def __init__(
-        self, database: Database, settings: Settings, work: Path, queue: JobQueue, on_change: Callable[[], None]
-    ) -> None:
+    def __init__(self, database: Database, settings: Settings, work: Path, queue: JobQueue, host_id: str) -> None:
         self._database, self._settings, self._work = database, settings, work
-        self._queue, self._on_change = queue, on_change
+        self._queue, self._host_id = queue, host_id
         self._turn = threading.Lock()  # a decision and its effects are never interleaved with another's
+        self._unattended: set[tuple[str, int]] = set()
 
     def advance(self) -> float | None:
         """Moves on whatever is due, and says when something next will be."""
-        hold = disk_hold(self._settings)
-        with self._turn:
-            with self._database.write() as session:
-                effects, wake_at = dispatch(session, self._settings, time.time(), hold, None), next_wake(session)
-            self._apply(effects)
+        self._pass(lambda session: None)
+        with self._database.read() as session:
+            called_off = [each for each in recover.open_attempts(session, self._host_id) if each.cancelled]
+            wake_at = next_wake(session)
+        for attempt in called_off:
+            Spool(spool_folder(task_folder(self._work, attempt.run_id, attempt.task_id), attempt.id)).cancel()
         return wake_at
 
     def finish(self, attempt_id: str, outcome: Outcome) -> None:
         """The outcome and the next step commit together, so no crash can fall between them."""
-        hold = disk_hold(self._settings)
-        with self._turn:
-            with self._database.write() as session:
-                task = record(session, attempt_id, outcome)
-                effects = dispatch(session, self._settings, time.time(), hold, first=task)
-            self._apply(effects)
+        try:
+            self._pass(lambda session: record(session, attempt_id, outcome))
+        except DatabaseDownError:
+            raise
+        except Exception:
+            log.exception("outcome not stored", attempt=attempt_id)
+            self._pass(lambda session: record(session, attempt_id, _unstorable(session, attempt_id, outcome)))
 
-    def recover(self) -> None:
+    def recover(self, attending: Collection[str]) -> None:
+        """Delivers again this host's attempts that the queue has lost, or has held back since the last call."""
         with self._turn:
             with self._database.read() as session:
-                attempts = recover.open_attempts(session)
-            if orphans := [each.id for each in attempts if not self._queue.attends(each.id, each.delivery)]:
+                attempts = recover.open_attempts(session, self._host_id)
+            unattended = {(each.id, each.delivery) for each in attempts if each.id not in attending}
+            orphans = [job[0] for job in unattended if job in self._unattended or not self._queue.attends(*job)]
+            self._unattended = unattended
+            if orphans:
                 with self._database.write() as session:
                     effects = Effects(started=recover.redeliver(session, orphans))
                 self._apply(effects)
@@ -62,25 +72,55 @@ class Reconciler:
     def tidy(self) -> None:
         """Removes the checkouts of finished runs. Their commits, logs and conversations stay."""
         trash = self._work / "trash"
-        untidy = select(TaskRow).where(col(TaskRow.untidy).is_(True))
-        with self._turn:
-            with self._database.read() as session:
-                folders = [task_folder(self._work, task.run_id, task.id) for task in session.exec(untidy)]
-            if not folders:
+        here = or_(col(TaskRow.host) == self._host_id, col(TaskRow.host).is_(None), col(TaskRow.host) == hosts.NOWHERE)
+        untidy = select(TaskRow).where(col(TaskRow.untidy).is_(True), here)
+        with self._database.read() as session:
+            if session.exec(untidy.limit(1)).first() is None and not trash.exists():  # which a crash may leave
                 return
-            trash.mkdir(parents=True, exist_ok=True)
-            for folder in folders:
+        trash.mkdir(parents=True, exist_ok=True)
+        with self._database.write() as session:  # renaming is quick, and meanwhile no retry can start the task again
+            for task in session.exec(untidy):
                 with suppress(FileNotFoundError):
-                    checkouts_folder(folder).rename(trash / secrets.token_hex(6))
-            with self._database.write() as session:
-                for task in session.exec(untidy):
-                    task.untidy = False
+                    checkouts_folder(task_folder(self._work, task.run_id, task.id)).rename(trash / secrets.token_hex(6))
+                task.untidy = False
         remove_tree(trash)
 
+    def _pass(self, begin: Callable[[Session], TaskRow | None]) -> None:
+        free_mb = conditions.free_mb(self._settings)
+        hold = None if self._database.shared else conditions.disk_hold(self._settings, free_mb)
+        poisoned: set[Culprit] = set()
+        with self._turn:
+            while True:
+                try:
+                    with self._database.write() as session:
+                        first = begin(session)
+                        dispatch = Dispatch(session, self._settings, hold, poisoned)
+                        dispatch.note_disk(self._host_id, conditions.disk_full(self._settings, free_mb))
+                        effects = dispatch.run(first)
+                    break
+                except PoisonedError as error:
+                    if error.culprit in poisoned:
+                        raise
+                    log.exception("run set aside", run=error.culprit[0], task=error.culprit[1])
+                    poisoned.add(error.culprit)
+            self._apply(effects)
+
     def _apply(self, effects: Effects) -> None:
-        for attempt in effects.cancelled:
-            Spool(spool_folder(task_folder(self._work, attempt.run_id, attempt.task_id), attempt.id)).cancel()
         for attempt in effects.started:
-            self._queue.submit(attempt.id, attempt.delivery)
+            self._queue.submit(attempt.host, attempt.id, attempt.delivery)
+        for host_id in {attempt.host for attempt in (*effects.started, *effects.cancelled)}:
+            self._database.announce(host_id)
         if effects.changed:
-            self._on_change()
+            self._database.announce(hosts.CHANGES)
+
+
+def _unstorable(session: Session, attempt_id: str, outcome: Outcome) -> Outcome:
+    attempt = session.get(AttemptRow, attempt_id)
+    fault = Interrupted(
+        step=attempt.step if attempt else "",
+        fault=Fault.INFRASTRUCTURE,
+        message="The step's result could not be stored. The server's log has the cause.",
+        cost_usd=outcome.event.cost_usd,
+        cost_estimated=outcome.event.cost_estimated,
+    )
+    return Outcome(fault)

@@ -1,20 +1,24 @@
-"""Finds the work that a crash, or a job that died, left with nobody attending to it."""
+"""Finds the work that a crash, a lost host or a job that died left with nobody attending to it."""
 
 from collections.abc import Collection
 
 from sqlmodel import Session, col, or_, select, update
 
+from singular_engine.agents.prices import Cost, unmetered
+from singular_engine.model.agent import Fault
+from singular_engine.model.events import Interrupted
+from singular_engine.reconcile.record import record
+from singular_engine.steps.site import Outcome
 from singular_engine.store.tables import AttemptRow, TaskRow
 
 
 def wake_all(session: Session, now: float) -> None:
-    """For a host that is starting: its limits may differ from the last one's, and a cancel may not have been sent."""
-    waiting = or_(col(TaskRow.wake_at).is_not(None), col(TaskRow.attempt_id).is_not(None))
-    session.exec(update(TaskRow).where(waiting).values(wake_at=now))
+    """For a host that is starting: its limits may differ from the last one's."""
+    session.exec(update(TaskRow).where(col(TaskRow.wake_at) > 0).values(wake_at=now))
 
 
-def open_attempts(session: Session) -> list[AttemptRow]:
-    return list(session.exec(select(AttemptRow)))
+def open_attempts(session: Session, host_id: str) -> list[AttemptRow]:
+    return list(session.exec(select(AttemptRow).where(AttemptRow.host == host_id)))
 
 
 def redeliver(session: Session, attempt_ids: Collection[str]) -> list[AttemptRow]:
@@ -25,7 +29,22 @@ def redeliver(session: Session, attempt_ids: Collection[str]) -> list[AttemptRow
     return attempts
 
 
+def void_attempts(session: Session, host_id: str) -> None:
+    """Their rows go, and with them the host's right to report on them. The meter of a turn is lost with its host."""
+    for attempt in open_attempts(session, host_id):
+        cost = unmetered(attempt.budget_usd) if attempt.begun else Cost()
+        lost = Interrupted(
+            step=attempt.step,
+            fault=Fault.LOST,
+            message=f"The host stopped answering during the {attempt.step} step.",
+            cost_usd=cost.usd,
+            cost_estimated=cost.estimated,
+        )
+        if task := record(session, attempt.id, Outcome(lost)):
+            task.wake_at = attempt.created_at
+
+
 def has_work(session: Session) -> bool:
-    columns = (TaskRow.attempt_id, TaskRow.wake_at, TaskRow.queued_at)
-    pending = or_(*(col(column).is_not(None) for column in columns), col(TaskRow.untidy).is_(True))
-    return session.exec(select(TaskRow.run_id).where(pending).limit(1)).first() is not None
+    pending = or_(col(TaskRow.wake_at) > 0, col(TaskRow.queued_at) > 0, col(TaskRow.untidy).is_(True))
+    tasks, attempts = select(TaskRow.run_id).where(pending), select(AttemptRow.id)
+    return any(session.exec(each.limit(1)).first() for each in (attempts, tasks))

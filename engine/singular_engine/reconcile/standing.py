@@ -16,7 +16,7 @@ from singular_engine.policy.scope import overlaps
 from singular_engine.recipes.policy import load_policy
 from singular_engine.recipes.working_tree import WorkingTree
 from singular_engine.reconcile import task_files
-from singular_engine.reconcile.conditions import disk_hold
+from singular_engine.reconcile.conditions import disk_hold, free_mb
 from singular_engine.reconcile.frontier import SCHEDULER, actuate
 from singular_engine.reconcile.staged import import_staged
 from singular_engine.settings import Settings
@@ -63,7 +63,7 @@ class Standing:
             create = depth is Depth.ACTUATE and not graph.stopped and bool(known or found.stamps or found.nodes)
             tips = {name: self._tip(name, spec.head, create) for name in {*named, spec.destination.branch}}
             landed = self.repository.landed_tasks({*tips.values()} - {*seen.values()}, since=seen.values())
-            hold = disk_hold(self.settings)
+            hold = disk_hold(self.settings, free_mb(self.settings))
             with self.database.write() as session:
                 run, graph = self._rows(session)
                 if graph.landings != landings:  # a train has just landed, and its dependants must start after it

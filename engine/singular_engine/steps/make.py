@@ -9,7 +9,7 @@ from singular_engine.agents import prompts
 from singular_engine.agents.turn import Turn, TurnResult
 from singular_engine.git.program import GitError
 from singular_engine.model.agent import Fault, Role
-from singular_engine.model.events import Event, FollowedUp, Interrupted, Made, Prepared, Redone
+from singular_engine.model.events import Event, FollowedUp, Interrupted, Made, Moved, Prepared, Redone
 from singular_engine.model.orders import Make
 from singular_engine.model.run import Duty
 from singular_engine.policy.facts import Facts
@@ -80,7 +80,7 @@ def conclude(attempt: Attempt, order: Make, ending: Exit | None) -> Outcome:
 def _turn(attempt: Attempt) -> Turn:
     turns = [
         event
-        for event in attempt.history
+        for event in attempt.history.since(lambda event: isinstance(event, Moved))
         if isinstance(event, Made) or (isinstance(event, Interrupted) and event.step == "make")
     ]
     checkout, maker = attempt.site.workspace.checkout("work"), attempt.history.need(Prepared).maker

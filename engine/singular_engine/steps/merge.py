@@ -9,6 +9,7 @@ from singular_engine.model.orders import Merge
 from singular_engine.model.run import Reason
 from singular_engine.shim.job import Exit, Job
 from singular_engine.steps import prepare
+from singular_engine.steps.checkpoints import restoration
 from singular_engine.steps.site import Attempt, Outcome, Site
 from singular_engine.text import inert_line
 
@@ -16,9 +17,11 @@ from singular_engine.text import inert_line
 def plan(attempt: Attempt, order: Merge) -> Job | Outcome:
     site = attempt.site
     site.workspace.mirror.create()
-    if site.workspace.mirror.has(site.spec.head):
+    spec = site.spec
+    missing = restoration(attempt, (spec.head, spec.policy_commit), (order.onto, *(car.commit for car in spec.cars)))
+    if not missing.commands and all(map(site.workspace.mirror.has, missing.remote)):
         return _merge(attempt, order)
-    return prepare.fetching(site, site.spec.head, site.spec.untouched)
+    return prepare.fetching(site, *missing.remote, spec.untouched, then=missing.commands)
 
 
 def conclude(attempt: Attempt, order: Merge, ending: Exit | None) -> Outcome:

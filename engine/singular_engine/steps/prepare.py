@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+from collections.abc import Sequence
 from pathlib import Path
 
 from singular_engine.agents.choice import NoProviderError, choose, obstacle
@@ -10,14 +11,15 @@ from singular_engine.git import transfer
 from singular_engine.git.objects import EXECUTABLE, PLAIN
 from singular_engine.git.workspace import checkouts_folder
 from singular_engine.model.agent import Agent
-from singular_engine.model.events import Blocked, FollowedUp, Prepared, Settled
+from singular_engine.model.events import Blocked, FollowedUp, Made, Prepared, Settled
 from singular_engine.model.gate import Gate
 from singular_engine.model.orders import Prepare
 from singular_engine.model.run import CiFailure, Reason
 from singular_engine.policy.history import History
 from singular_engine.recipes.detect import resolve_gate
 from singular_engine.shim.files import remove_tree
-from singular_engine.shim.job import Exit, Job
+from singular_engine.shim.job import Command, Exit, Job
+from singular_engine.steps.checkpoints import restoration
 from singular_engine.steps.site import Attempt, Outcome, Site
 
 RETRY = "Retry the run once that is mended; nothing was spent."
@@ -32,7 +34,10 @@ def plan(attempt: Attempt, order: Prepare) -> Job | Outcome:
     remove_tree(checkouts_folder(site.workspace.folder))  # a retry often follows a repair of the host
     followed = attempt.history.last(FollowedUp)
     commits = (spec.head, spec.untouched, followed.head if followed else None, spec.base, spec.policy_commit)
-    return fetching(site, *commits, branch=_moving_base(attempt))
+    kept = (each.commit for each in (attempt.history.last(Made), attempt.history.last(Settled)) if each)
+    site.workspace.mirror.create()
+    missing = restoration(attempt, (*commits, _earlier_start(attempt.history)), kept)
+    return fetching(site, *missing.remote, branch=_moving_base(attempt), then=missing.commands)
 
 
 def conclude(attempt: Attempt, order: Prepare, ending: Exit | None) -> Outcome:
@@ -43,7 +48,7 @@ def conclude(attempt: Attempt, order: Prepare, ending: Exit | None) -> Outcome:
     objects.create(borrowing=site.workspace.mirror)
     try:
         gate = _with_failed_steps(own_gate(site, spec.head), _ci_failures(spec.ci, attempt.history))
-        maker, checker = choose(spec.policy.recipe, spec.policy.config, site.settings)
+        maker, checker = _agents(attempt)
         maker, checker = _with_runner(site, maker), checker and _with_runner(site, checker)
     except ConfigurationError as error:
         return Outcome(Blocked(reason=Reason.INVALID_CONFIGURATION, message=str(error)))
@@ -59,17 +64,18 @@ def conclude(attempt: Attempt, order: Prepare, ending: Exit | None) -> Outcome:
         commit=commit,
         tree=objects.tree_of(commit),
         fork_point=objects.fork_point(spec.head, spec.base) if spec.base else None,
-        sandboxed=site.settings.sandbox != "none",
+        sandboxed=site.settings.sandbox != "none"
+        and all(each.sandboxed for each in attempt.history.stint.all(Prepared)),
     )
     return Outcome(prepared)
 
 
-def fetching(site: Site, *commits: str | None, branch: str | None = None) -> Job:
+def fetching(site: Site, *commits: str | None, branch: str | None = None, then: Sequence[Command] = ()) -> Job:
     site.workspace.mirror.create()
     source = site.remote.source()
     named = {branch: _base_ref(site)} if branch else {}
     fetch = transfer.fetch("fetch", site.workspace.mirror, source, list(filter(None, commits)), named)
-    return site.job([fetch], *transfer.secrets_of(source))
+    return site.job([fetch, *then], *transfer.secrets_of(source))
 
 
 def own_gate(site: Site, otherwise: str) -> Gate:
@@ -93,10 +99,23 @@ def _moving_base(attempt: Attempt) -> str | None:
     return attempt.site.spec.base_branch if isinstance(attempt.history.round.events[0], Settled) else None
 
 
+def _earlier_start(history: History) -> str | None:
+    """Kept work stays on the commit that it started from, and so does the evidence of a task that has moved."""
+    return history.need(Prepared).commit if history.candidate or history.stint.last(Prepared) else None
+
+
+def _agents(attempt: Attempt) -> tuple[Agent, Agent | None]:
+    """A task that has moved keeps its agents, since the receipt names them. A runner has to be found again."""
+    policy, earlier = attempt.site.spec.policy, attempt.history.stint.last(Prepared)
+    if earlier and not any(agent and agent.command for agent in (earlier.maker, earlier.checker)):
+        return earlier.maker, earlier.checker
+    return choose(policy.recipe, policy.config, attempt.site.settings)
+
+
 def _start(attempt: Attempt) -> str:
-    site, history = attempt.site, attempt.history
-    if history.candidate:  # kept work stays on the commit that it started from
-        return history.need(Prepared).commit
+    site = attempt.site
+    if earlier := _earlier_start(attempt.history):
+        return earlier
     if _moving_base(attempt):
         return site.workspace.mirror.run("rev-parse", _base_ref(site)).decode().strip()
     followed = attempt.history.last(FollowedUp)

@@ -16,6 +16,7 @@ from singular_engine.host.secrets import secret_values
 from singular_engine.host.spool import Spool
 from singular_engine.model.agent import Fault
 from singular_engine.model.events import Event, Interrupted
+from singular_engine.model.host import Checkpoint, Log
 from singular_engine.model.run import RunSpec
 from singular_engine.policy.history import History
 from singular_engine.remote import Remote
@@ -33,6 +34,8 @@ _TRANSFERS = ("fetch", "push", "optional-fetch")
 class Outcome:
     event: Event
     documents: dict[str, Any] = field(default_factory=dict)
+    logs: dict[str, Log] = field(default_factory=dict)
+    checkpoint: Checkpoint | None = None
 
 
 @dataclass(frozen=True)
@@ -112,3 +115,4 @@ class Attempt:
     budget_usd: float
     created_at: float
     documents: Callable[[int], dict[str, Any]]  # of a ledger entry, by its `seq`
+    checkpoint: Callable[[str], Checkpoint | None]  # of one of the run's commits

@@ -1,44 +1,120 @@
-"""Connections and transactions."""
+"""Connections and transactions, on SQLite. `postgresql.py` gives the same promises to several hosts."""
 
+import sqlite3
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Connection, create_engine, event
+from sqlalchemy import Connection, Engine, create_engine, event
 from sqlalchemy.engine import URL
+from sqlalchemy.exc import DBAPIError, InterfaceError, OperationalError
 from sqlmodel import Session
+
+from singular_engine.errors import SingularError
 
 BUSY_SECONDS = 30
 
 
+class DatabaseDownError(SingularError):
+    """The database cannot be reached or written just now. Nothing is wrong with what was asked of it."""
+
+
+def is_outage(error: BaseException) -> bool:
+    if not isinstance(error, DBAPIError):
+        return isinstance(error, DatabaseDownError)
+    # Both drivers also file some faults of the statement itself under "operational".
+    own_fault = getattr(error.orig, "sqlite_errorcode", 0) == sqlite3.SQLITE_ERROR
+    own_fault |= (getattr(error.orig, "sqlstate", None) or "").startswith("54")
+    return error.connection_invalidated or (isinstance(error, OperationalError | InterfaceError) and not own_fault)
+
+
 class Database:
-    def __init__(self, path: Path) -> None:
-        path.touch(mode=0o600)  # SQLite gives its -wal and -shm files the same mode
-        self.path = path
-        self.engine = create_engine(
-            URL.create("sqlite", database=str(path)), connect_args={"timeout": BUSY_SECONDS}, max_overflow=-1
-        )
-        event.listen(self.engine, "connect", _configure)
-        event.listen(self.engine, "begin", _begin)
-        self._writer = self.engine.execution_options(writes=True)
+    shared = False  # with other hosts
+
+    def __init__(self, engine: Engine, name: str) -> None:
+        self.engine, self.name = engine, name
+        self._reader, self._writer = engine, engine.execution_options(writes=True)
         self._turn = threading.Lock()  # threads queue here, since SQLite's own waiting is a sleep and a retry
+        self._subscribers: defaultdict[str, list[Callable[[], None]]] = defaultdict(list)
 
     @contextmanager
     def read(self) -> Iterator[Session]:
         """One consistent snapshot."""
-        with Session(self.engine) as session:
+        with self._naming_outages(), Session(self._reader) as session:
             yield session
 
     @contextmanager
     def write(self) -> Iterator[Session]:
-        """One transaction, durable when the block ends. Do no I/O inside it, and never nest two."""
-        with self._turn, Session(self._writer, expire_on_commit=False) as session, session.begin():
+        """One transaction, with no other under way, and durable when the block ends. Do no I/O in it; never nest."""
+        with self._turn, self._transaction(self._writer) as session:
             yield session
 
+    @contextmanager
+    def jot(self) -> Iterator[Session]:
+        """A write that depends on nothing that it read, and so need not wait for other hosts' turns."""
+        with self.write() as session:
+            yield session
+
+    def subscribe(self, topic: str, callback: Callable[[], None]) -> None:
+        """The callback only wakes something. News can be lost, so that something also looks by itself."""
+        self._subscribers[topic].append(callback)
+
+    def announce(self, topic: str) -> None:
+        """Says that rows have been committed."""
+        self._tell(topic)
+
+    def back_up(self, label: str) -> Path | None:
+        """A copy beside the database. None where backups are the operator's to make."""
+        return None
+
     def close(self) -> None:
+        self._subscribers.clear()
         self.engine.dispose()
+
+    def _tell(self, topic: str) -> None:
+        for callback in self._subscribers.get(topic, ()):
+            callback()
+
+    @contextmanager
+    def _transaction(self, engine: Engine) -> Iterator[Session]:
+        with self._naming_outages(), Session(engine, expire_on_commit=False) as session, session.begin():
+            yield session
+
+    @contextmanager
+    def _naming_outages(self) -> Iterator[None]:
+        try:
+            yield
+        except DBAPIError as error:
+            if not is_outage(error):
+                raise
+            cause = " ".join(str(error.orig).partition("\n")[0].split()).rstrip(".")
+            raise DatabaseDownError(f"The database {self.name} is not available: {cause}.") from None
+
+
+class SQLite(Database):
+    def __init__(self, path: Path) -> None:
+        path.touch(mode=0o600)  # SQLite gives its -wal and -shm files the same mode
+        self._path = path
+        url = URL.create("sqlite", database=str(path))
+        engine = create_engine(url, connect_args={"timeout": BUSY_SECONDS}, max_overflow=-1, hide_parameters=True)
+        event.listen(engine, "connect", _configure)
+        event.listen(engine, "begin", _begin)
+        super().__init__(engine, str(path))
+
+    def back_up(self, label: str) -> Path:
+        copy, draft = (self._path.with_name(f"{self._path.name}.{each}") for each in (label, "draft"))
+        draft.unlink(missing_ok=True)
+        draft.touch(mode=0o600)
+        try:
+            with closing(sqlite3.connect(self._path)) as source, closing(sqlite3.connect(draft)) as target:
+                source.backup(target)
+        except sqlite3.Error as error:
+            draft.unlink()
+            raise DatabaseDownError(f"{self._path} could not be backed up, so it was not upgraded: {error}.") from None
+        return draft.replace(copy)
 
 
 def _configure(connection: Any, _record: object) -> None:

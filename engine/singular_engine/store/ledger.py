@@ -5,14 +5,16 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 from sqlmodel import Session, col, func, select
 
-from singular_engine.model.events import Event, Stopped
+from singular_engine.model.events import Blocked, Event, Stopped
 from singular_engine.model.run import Reason, Status
 from singular_engine.policy.budget import DAY
 from singular_engine.policy.history import History
 from singular_engine.store.tables import LedgerRow, RunRow, SpendRow, TaskRow
+
+_DAMAGED = "An entry of the run's ledger cannot be read. Retry the run to go on without it, or abort it."
 
 
 @cache
@@ -21,7 +23,11 @@ def _events() -> TypeAdapter[Event]:
 
 
 def parse(stored: Mapping[str, Any]) -> Event:
-    return _events().validate_python(stored)
+    """A damaged entry stops its run, and leaves it readable."""
+    try:
+        return _events().validate_python(stored)
+    except ValidationError:
+        return Blocked(reason=Reason.INFRASTRUCTURE, message=_DAMAGED)
 
 
 def history(session: Session, run_id: str, task_id: str | None = None) -> History:

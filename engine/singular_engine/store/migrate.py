@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sqlalchemy import column, inspect, select, table
+from sqlmodel import Session
 
 from singular_engine.errors import ConfigurationError
 from singular_engine.store.database import Database
@@ -14,16 +15,19 @@ class Migrations:
     folder: Path  # holds `NNNN_what.py`, whose revision is `NNNN`
     version_table: str
 
-    def pending(self, database: Database) -> bool:
+    def current(self, database: Database) -> str | None:
         """Answers without importing Alembic, since every command asks."""
-        known = sorted(path.name[:4] for path in self.folder.glob("[0-9]*.py"))
-        with database.engine.connect() as connection:
+        with database.read() as session:
+            connection = session.connection()
             if not inspect(connection).has_table(self.version_table):
-                return True
-            current = connection.scalar(select(table(self.version_table, column("version_num"))))
-        if current not in known:
-            raise ConfigurationError(f"{database.path} was written by a newer Singular. Upgrade Singular to open it.")
-        return bool(current != known[-1])
+                return None
+            return str(connection.scalar(select(table(self.version_table, column("version_num")))))
+
+    def pending(self, database: Database) -> bool:
+        known, current = sorted(path.name[:4] for path in self.folder.glob("[0-9]*.py")), self.current(database)
+        if current and current not in known:
+            raise ConfigurationError(f"{database.name} was written by a newer Singular. Upgrade Singular to open it.")
+        return current != known[-1]
 
     def apply(self, database: Database) -> None:
         from alembic import command
@@ -34,8 +38,15 @@ class Migrations:
         config.set_main_option("path_separator", "newline")
         config.set_main_option("version_locations", _literal(self.folder))
         with database.write() as session:
+            take_time(session)
             config.attributes.update(connection=session.connection(), version_table=self.version_table)
             command.upgrade(config, "head")
+
+
+def take_time(session: Session) -> None:
+    """For a write that is long by nature, and that no running host waits for."""
+    if (connection := session.connection()).dialect.name == "postgresql":
+        connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0")
 
 
 def _literal(path: Path) -> str:

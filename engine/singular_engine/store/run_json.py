@@ -9,7 +9,7 @@ from singular_engine.model import events
 from singular_engine.model.run import GOAL_TASK
 from singular_engine.store import ledger
 from singular_engine.store.runs import Run
-from singular_engine.store.tables import LedgerRow
+from singular_engine.store.tables import LedgerRow, LogRow
 
 _DOCUMENTS = ("statePacket", "gateReport", "gateResult", "auditVerdict", "deciderVerdict")
 
@@ -32,7 +32,7 @@ def summary(run: Run) -> dict[str, Any]:
         "prUrl": run.pr_url,
         "finalizationError": run.finalization_error,
         "receipt": run.receipt.model_dump(mode="json") if run.receipt else None,
-        "createdAt": _time(run.created_at),
+        "createdAt": timestamp(run.created_at),
     }
 
 
@@ -46,18 +46,24 @@ def detail(session: Session, run: Run) -> dict[str, Any]:
     return summary(run) | plan | graph | {"turns": [_turn(ledger.parse(row.event), row) for row in session.exec(rows)]}
 
 
+def log(row: LogRow) -> dict[str, Any]:
+    place = {"taskId": row.task_id, "attempt": row.attempt_id, "name": row.name}
+    return place | {"text": row.text, "omittedBytes": row.omitted, "updatedAt": timestamp(row.updated_at)}
+
+
 def _turn(event: events.Event, row: LedgerRow) -> dict[str, Any]:
     shared = {"v", "seq", "at", "attempt", "kind", "cost_usd", "cost_estimated", "seconds", "tree", "conversation"}
     return {
         "seq": event.seq,
         "kind": event.kind,
         "taskId": row.task_id,
+        "attempt": event.attempt,
         "outcome": _outcome(event),
         "treeSha": getattr(event, "tree", None),
         "costUsd": event.cost_usd,
         "costEstimated": event.cost_estimated,
         "seconds": round(event.seconds, 3),
-        "createdAt": _time(event.at),
+        "createdAt": timestamp(event.at),
         "detail": event.model_dump(mode="json", exclude=shared),
         "documents": {name: row.documents[name] for name in _DOCUMENTS if name in row.documents},
     }
@@ -89,5 +95,5 @@ def _outcome(event: events.Event) -> str:
             return "ok"
 
 
-def _time(seconds: float) -> str:
+def timestamp(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")

@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
-from sqlmodel import Session, col, select
+from pydantic import ValidationError
+from sqlmodel import Session, col, select, update
 
 from singular_engine.errors import NotFoundError
 from singular_engine.model.events import Delivered, Made, Proposed, Pushed, Stopped
@@ -115,15 +117,24 @@ def newest(session: Session, limit: int) -> list[Run]:
     ]
 
 
-def take_changed(session: Session, limit: int = 50) -> list[Run]:
+def take_changed(session: Session, limit: int = 50) -> list[str]:
     """Runs that have changed since they were last taken. Act on them in the same transaction."""
-    rows = session.exec(select(RunRow).where(col(RunRow.changed).is_(True)).limit(limit)).all()
-    for each in rows:
-        each.changed = False
-    return [_run(session, each) for each in rows]
+    ids = list(session.exec(select(RunRow.id).where(col(RunRow.changed).is_(True)).limit(limit)))
+    if ids:
+        session.exec(update(RunRow).where(col(RunRow.id).in_(ids)).values(changed=False))
+    return ids
+
+
+def _spec(stored: dict[str, Any] | None) -> RunSpec | None:
+    """A run whose spec is damaged can still be listed and aborted."""
+    try:
+        return RunSpec.model_validate(stored)
+    except ValidationError:
+        return None
 
 
 def _run(session: Session, run: RunRow) -> Run:
+    spec = _spec(run.spec)
     return Run(
         id=run.id,
         kind=run.kind,
@@ -133,10 +144,10 @@ def _run(session: Session, run: RunRow) -> Run:
         reason=Reason(run.reason) if run.reason else None,
         message=run.message,
         created_at=run.created_at,
-        spec=RunSpec.model_validate(run.spec) if run.spec else None,
+        spec=spec,
         history=ledger.history(session, run.id, run.root),
         root=run.root,
         turns=run.turns,
         cost_usd=run.cost_usd,
-        board=graphs.board(session, run) if run.root == GOAL_TASK else None,
+        board=graphs.board(session, run) if spec and run.root == GOAL_TASK else None,
     )

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sqlalchemy import JSON, Index
+from sqlalchemy import JSON, BigInteger, Index
 from sqlmodel import Field, SQLModel
 
 
@@ -43,6 +43,7 @@ class TaskRow(SQLModel, table=True):
     status: str = "queued"
     reason: str | None = None
     message: str = "Starting."
+    host: str | None = None  # the one that has its worktree
     attempt_id: str | None = Field(default=None, index=True)  # only this attempt's result is accepted
     wake_at: float | None = Field(default=None, index=True)
     queued_at: float | None = Field(default=None, index=True)  # since when it has waited for a slot
@@ -55,10 +56,67 @@ class AttemptRow(SQLModel, table=True):
     id: str = Field(primary_key=True)
     run_id: str = Field(foreign_key="runs.id")
     task_id: str
+    host: str
     order: dict[str, Any] = Field(sa_type=JSON)
     budget_usd: float
     delivery: int = 0  # counts submissions to the job queue, which never runs one id twice
+    begun: bool = False  # a turn that its host has taken up, and which is charged if that host is lost
+    cancelled: bool = False
     created_at: float
+
+    @property
+    def step(self) -> str:
+        return self.id.partition("-")[0]
+
+
+class HostRow(SQLModel, table=True):
+    __tablename__ = "hosts"
+
+    id: str = Field(primary_key=True)
+    presence: str
+    life: str = ""  # tells the process that last started under this id from any other
+    beats: int = Field(default=0, sa_type=BigInteger)
+    timeout: float = 0
+    slots: int = 0
+    serves: bool = False
+    leads: bool = False  # it is the one server that acts on deliveries and writes to GitHub
+    draining: bool = False
+    disk_full: bool = False
+    version: str = ""
+    started_at: float = 0
+    seen_at: float = 0
+
+
+class ShareRow(SQLModel, table=True):
+    __tablename__ = "shares"
+
+    repo_key: str = Field(primary_key=True)
+    served_at: float  # when a task of the repository was last given a slot
+
+
+class CheckpointRow(SQLModel, table=True):
+    __tablename__ = "checkpoints"
+
+    run_id: str = Field(foreign_key="runs.id", primary_key=True)
+    commit: str = Field(primary_key=True)
+    task_id: str
+    bases: list[str] = Field(sa_type=JSON)
+    pack: bytes
+
+
+class LogRow(SQLModel, table=True):
+    """The end of one command's output. The whole of it is in the spool, on the attempt's host."""
+
+    __tablename__ = "logs"
+
+    run_id: str = Field(foreign_key="runs.id", primary_key=True)
+    attempt_id: str = Field(primary_key=True)
+    name: str = Field(primary_key=True)
+    task_id: str
+    text: str
+    omitted: int = Field(sa_type=BigInteger)
+    begun_at: float  # of the attempt
+    updated_at: float = Field(index=True)
 
 
 class LedgerRow(SQLModel, table=True):

@@ -1,13 +1,12 @@
 import json
 import threading
-import time
 
 import pytest
 
-from singular_bot.database import CatchUpRow, DeliveryRow
+from singular_bot.database import CatchUpRow
 from singular_bot.github.errors import NotFound, NotInstalled, RateLimited, Unavailable
 from singular_bot.intake.delivery import Later
-from singular_bot.intake.inbox import KEPT_SECONDS, Inbox
+from singular_bot.intake.inbox import Inbox
 from singular_bot.intake.recorder import Arrival
 
 
@@ -130,18 +129,3 @@ def test_no_delivery_holds_up_the_rest(deliver, start, outcomes):
     }
     answer.set()
     assert outcomes("slow")["slow"] == "done"
-
-
-def test_only_old_and_handled_deliveries_are_pruned(github, database, start, rows):
-    now = time.time()
-    with database.write() as session:
-        for guid, age, due_at in (("old", 1, None), ("recent", -3600, None), ("waiting", 1, now + 3600)):
-            at = now - KEPT_SECONDS - age
-            session.add(
-                DeliveryRow(guid=guid, event="issues", repository_id=1, body=b"", received_at=at, due_at=due_at)
-            )
-
-    start(lambda _delivery: done)
-
-    github.wait_for(lambda: len(rows()) < 3)
-    assert [row.guid for row in rows()] == ["recent", "waiting"]

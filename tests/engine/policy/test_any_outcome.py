@@ -25,7 +25,7 @@ class Oracle:
         self.recipe, self.reviewed, self.total = recipe, reviewed, 0
         self.new_allowance()
         self.new_round()
-        self.aborted = self.known_flaky = False
+        self.aborted = self.known_flaky = self.has_worktree = False
 
     def new_allowance(self):
         self.turns = self.dollars = self.seconds = 0
@@ -41,6 +41,8 @@ class Oracle:
         match event:
             case e.Started():
                 self.known_flaky = event.flaky_gate
+            case e.Moved() | e.Prepared():
+                self.has_worktree = isinstance(event, e.Prepared)
             case e.Made():
                 self.turns, self.work = self.turns + 1, event
             case e.Gated() if event.reading.outcome is not GateOutcome.INCONCLUSIVE:
@@ -60,7 +62,8 @@ class Oracle:
                     self.new_allowance()
 
     def allows(self, order, limits):
-        assert limits.slot_free and not self.aborted
+        assert not limits.no_slot and not self.aborted
+        assert self.has_worktree or order.step == "prepare"
         if order.step in ("make", "check", "decide"):
             assert self.dollars < self.recipe.max_cost_usd and self.total < limits.run_usd
             assert self.seconds < (self.recipe.max_minutes or math.inf) * 60
@@ -133,10 +136,12 @@ class Story:
         while not isinstance(self.ledger[-1], e.Stopped):
             assert len(self.ledger) - start < MOST_ENTRIES and waits < 2, "the run does not end"
             capped, busy = (not waits and self.random.random() < 0.05 for _ in range(2))
-            limits = Limits(self.ceiling, 0 if capped else 50, slot_free=not busy)
+            limits = Limits(self.ceiling, 0 if capped else 50, no_slot="Busy." if busy else None)
             action = advance(self.facts(limits))
             waits = waits + 1 if isinstance(action, Wait) and action.reason else 0
             match action:
+                case Start() if self.happens("moves") and self.random.random() < 0.2:
+                    self.add(e.Moved(lost=self.happens("hosts die")))
                 case Start(order):
                     self.oracle.allows(order, limits)
                     self.attempt(order, limits)
@@ -239,5 +244,5 @@ def test_every_run_ends_within_its_budgets_and_publishes_only_what_is_proved():
     elsewhere = {"capacity", "provider-limit", "daily-cap", "backoff", "fork", "superseded", "invalid-configuration"}
     elsewhere |= {"remote-unavailable"}  # another wait
     elsewhere |= {"stopped", "plan-approval", "tasks-parked"}  # only a graph has these
-    wanted = {*Reason, "succeeded", "aborted", "approve", "follow-up", "decide", "deliver", "fault"} - elsewhere
+    wanted = {*Reason, "succeeded", "aborted", "approve", "follow-up", "decide", "deliver", "fault", "move"} - elsewhere
     assert {each for each in wanted if seen[each] < 5} == set()

@@ -63,7 +63,7 @@ def test_the_daily_cap_waits_for_midnight_and_a_full_host_for_a_slot():
     capped = admit(Start(Make()), facts(spec(), now=86_400 * 3 + 5, limits=Limits(left_today_usd=-1)))
 
     assert capped.until == 86_400 * 4
-    assert answer(Publish(), spec(), limits=Limits(slot_free=False)) == "capacity"
+    assert answer(Publish(), spec(), limits=Limits(no_slot="Busy.")) == "capacity"
 
 
 @pytest.mark.parametrize(("limits", "left"), [(Limits(), 3), (Limits(run_usd=4), 2), (Limits(left_today_usd=1), 1)])

@@ -36,6 +36,7 @@ def upgrade() -> None:
         sa.Column("id", sa.String, primary_key=True),
         sa.Column("spec", sa.JSON),
         *_state("status"),
+        sa.Column("host", sa.String),
         sa.Column("attempt_id", sa.String, index=True),
         sa.Column("wake_at", sa.Float, index=True),
         sa.Column("queued_at", sa.Float, index=True),
@@ -46,9 +47,12 @@ def upgrade() -> None:
         sa.Column("id", sa.String, primary_key=True),
         sa.Column("run_id", sa.String, sa.ForeignKey("runs.id"), nullable=False),
         sa.Column("task_id", sa.String, nullable=False),
+        sa.Column("host", sa.String, nullable=False),
         sa.Column("order", sa.JSON, nullable=False),
         sa.Column("budget_usd", sa.Float, nullable=False),
         sa.Column("delivery", sa.Integer, nullable=False),
+        sa.Column("begun", sa.Boolean, nullable=False),
+        sa.Column("cancelled", sa.Boolean, nullable=False),
         sa.Column("created_at", sa.Float, nullable=False),
     )
     op.create_table(

@@ -1,0 +1,80 @@
+"""The App's host: it runs attempts on GitHub's repositories. `singular worker` is this and nothing else."""
+
+from contextlib import ExitStack, closing
+from typing import Self
+
+from singular_bot.credentials import Credentials, load_credentials
+from singular_bot.database import APP
+from singular_bot.github.app import GitHubApp
+from singular_bot.github.remote import GitHubRemote
+from singular_bot.retention import Retention
+from singular_bot.settings import AppSettings
+from singular_engine.errors import ConfigurationError
+from singular_engine.host.host import Host
+from singular_engine.host.state import State
+from singular_engine.model.run import RunSpec
+from singular_engine.remote import Remote
+
+
+class Worker:
+    """Runs for the length of a `with` block."""
+
+    def __init__(self, settings: AppSettings, serves: bool = False) -> None:
+        self._settings, self._serves = settings, serves
+        self.credentials: Credentials | None = None
+        self.app: GitHubApp | None = None
+
+    def __enter__(self) -> Self:
+        settings, state = self._settings, State.of_app(self._settings.home, self._settings)
+        credentials = load_credentials(settings)
+        if not self._serves and not (state.shared and credentials):
+            raise ConfigurationError(_NO_APP if state.shared else _NO_DATABASE)
+        with ExitStack() as stack:
+            self.database = stack.enter_context(closing(state.open(APP)))
+            stack.callback(self._disconnect)
+            if credentials:
+                self.connect(credentials)  # before the host starts, since it may have a push to resume
+            self.host = Host(
+                state,
+                self.database,
+                settings,
+                self._remote,
+                private=(settings.private_key_file,) if settings.private_key_file else (),
+                secrets=lambda: self.credentials.secrets if self.credentials else (),
+                migrations=(APP,),
+                serves=self._serves,
+            )
+            self.host.start()
+            stack.callback(self.host.stop)
+            retention = Retention(self.database, settings, state.work, self.host.id)
+            retention.start()
+            stack.callback(retention.stop)
+            self._running = stack.pop_all()
+        return self
+
+    def __exit__(self, *_error: object) -> None:
+        self._running.close()
+
+    def connect(self, credentials: Credentials) -> GitHubApp:
+        self.app = GitHubApp(self._settings, credentials)
+        self.credentials = credentials
+        return self.app
+
+    def _disconnect(self) -> None:
+        if self.app:
+            self.app.close()
+
+    def _remote(self, spec: RunSpec) -> Remote:
+        if self.app is None:
+            raise ConfigurationError("No App is registered. Open the link that `singular serve` printed.")
+        return GitHubRemote(self.app, self._settings, spec)
+
+
+_NO_DATABASE = (
+    "A worker shares a PostgreSQL database with the server, so set SINGULAR_DATABASE_URL. "
+    "On one machine `singular serve` is a worker already, and SINGULAR_MAX_CONCURRENT gives it more slots."
+)
+_NO_APP = (
+    "A worker needs the App's identity. Copy app/credentials.json from the server's SINGULAR_HOME to this one's, "
+    "or set SINGULAR_APP_ID, SINGULAR_PRIVATE_KEY_FILE and SINGULAR_WEBHOOK_SECRET."
+)

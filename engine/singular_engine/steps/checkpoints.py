@@ -1,0 +1,49 @@
+"""Packs the commits that the host makes, and puts them back on a host that lacks them. Nothing ungated is pushed."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from graphlib import TopologicalSorter
+
+from singular_engine.git import transfer
+from singular_engine.git.objects import Objects
+from singular_engine.model.host import Checkpoint
+from singular_engine.shim.job import Command
+from singular_engine.steps.site import Attempt
+
+
+def take(objects: Objects, task_id: str, commit: str, *bases: str) -> Checkpoint:
+    wanted = "".join((f"{commit}\n", *(f"^{base}\n" for base in bases))).encode()
+    pack = objects.git.run(objects.folder, "pack-objects", "--quiet", "--revs", "--stdout", stdin=wanted)
+    return Checkpoint(task_id, commit, bases, pack)
+
+
+@dataclass(frozen=True)
+class Restoration:
+    remote: tuple[str, ...]  # commits to fetch first
+    commands: tuple[Command, ...]  # parents before children, so a commit that is present is whole
+
+
+def restoration(attempt: Attempt, needed: Iterable[str | None], kept: Iterable[str | None]) -> Restoration:
+    """A `needed` commit that has no checkpoint is the remote's. A `kept` one that has none never left this host."""
+    site, workspace = attempt.site, attempt.site.workspace
+    ahead = [(commit, True) for commit in needed if commit] + [(commit, False) for commit in kept if commit]
+    remote: list[str] = []
+    restoring: dict[str, Command] = {}
+    bases: dict[str, tuple[str, ...]] = {}
+    while ahead:
+        commit, fetchable = ahead.pop()
+        if commit in bases:
+            continue
+        if (saved := attempt.checkpoint(commit)) is None:
+            remote += [commit] if fetchable else []
+            continue
+        # Other tasks' commits are those of the graph, which all of its tasks read from the mirror.
+        target = workspace.objects if saved.task_id == site.task_id else workspace.mirror
+        workspace.objects.create(borrowing=workspace.mirror)
+        bases[commit] = () if target.has(commit) else saved.bases
+        if bases[commit]:
+            (file := site.spool.folder / f"{commit}.pack").write_bytes(saved.pack)
+            restoring[commit] = transfer.unpack(f"restore-{commit}", target, file)
+            ahead += ((base, True) for base in saved.bases)
+    ordered = TopologicalSorter(bases).static_order()
+    return Restoration(tuple(dict.fromkeys(remote)), tuple(restoring[each] for each in ordered if each in restoring))

@@ -1,0 +1,94 @@
+"""The hosts that share a database, and the room that each has."""
+
+import time
+from collections import Counter
+from dataclasses import dataclass
+
+from sqlmodel import Session, col, select, update
+
+from singular_engine.errors import NotFoundError
+from singular_engine.model.host import Presence
+from singular_engine.store.tables import AttemptRow, HostRow, TaskRow
+
+# Topics of `Database.announce`. A host's id is one too: it has an attempt to start or to cancel.
+WORK = "work"  # a task may be due
+HOSTS = "hosts"  # one has joined, left or been drained
+CHANGES = "changes"  # a run has changed
+
+NOWHERE = ""
+"""As a task's host: its files have been removed, so it goes on from its checkpoints."""
+
+
+@dataclass
+class Fleet:
+    """The hosts within one transaction."""
+
+    hosts: dict[str, HostRow]
+    busy: Counter[str]
+
+    @classmethod
+    def of(cls, session: Session) -> "Fleet":
+        hosts = {host.id: host for host in session.exec(select(HostRow).order_by(col(HostRow.id)))}
+        return cls(hosts, Counter(session.exec(select(AttemptRow.host))))
+
+    @property
+    def keeping(self) -> list[str]:
+        """Those whose tasks wait for them."""
+        return [id for id, host in self.hosts.items() if host.presence != Presence.LOST and not host.draining]
+
+    @property
+    def working(self) -> list[HostRow]:
+        return [host for host in self.hosts.values() if host.presence == Presence.UP and not host.draining]
+
+    @property
+    def free(self) -> list[str]:
+        return [host.id for host in self.working if not host.disk_full and self.busy[host.id] < host.slots]
+
+    @property
+    def slots(self) -> int:
+        return max(sum(host.slots for host in self.working), 1)
+
+    def place(self, home: str | None) -> str | None:
+        """Where a task's next attempt can start now. `home` has its worktree."""
+        if home in self.keeping:
+            return home if home in self.free else None
+        return min(self.free, key=lambda id: self.busy[id] / self.hosts[id].slots, default=None)
+
+    def why_not(self, home: str | None) -> str:
+        """What a task with no place waits for."""
+        wanted = [self.hosts[home]] if home and home in self.keeping else self.working
+        if not wanted:
+            return "Waiting for a host: each is drained or gone. The operator sees them with `singular hosts`."
+        if all(host.presence != Presence.UP for host in wanted):
+            return "Waiting for the host that has the worktree. If it stays away, another takes over."
+        if all(host.disk_full for host in wanted):
+            return "Waiting for room: the host's disk is full. The run goes on once the operator has freed some."
+        return "Waiting for a free slot on the host."
+
+
+def running(session: Session) -> list[str]:
+    """Asked before an upgrade too, so it reads only columns that every format has."""
+    heard = col(HostRow.seen_at) > time.time() - col(HostRow.timeout) / 3
+    return list(session.exec(select(HostRow.id).where(HostRow.presence == Presence.UP, heard)))
+
+
+def presence(host: HostRow, now: float) -> Presence:
+    """For readers. The last host to die has nobody to record that."""
+    overdue = host.presence == Presence.UP and now - host.seen_at > host.timeout / 3
+    return Presence.SILENT if overdue else Presence(host.presence)
+
+
+def leads(session: Session, host_id: str) -> bool:
+    return bool(session.exec(select(HostRow.leads).where(HostRow.id == host_id)).first())
+
+
+def drain(session: Session, host_id: str, draining: bool) -> None:
+    if (host := session.get(HostRow, host_id)) is None:
+        raise NotFoundError(f"There is no host {host_id!r}. `singular hosts` lists them.")
+    host.draining = draining
+    wake_queue(session)
+
+
+def wake_queue(session: Session) -> None:
+    """What the tasks in the queue wait for has changed, and each says what that is."""
+    session.exec(update(TaskRow).where(col(TaskRow.queued_at) > 0).values(wake_at=time.time()))

@@ -1,0 +1,94 @@
+"""The database that several hosts share. Writers take turns as on SQLite, so all code above has one path."""
+
+import secrets
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import psycopg
+from psycopg.abc import Buffer
+from psycopg.types.string import StrDumperUnknown
+from sqlalchemy import Connection, create_engine, event, func, select
+from sqlalchemy.engine import make_url
+from sqlalchemy.exc import DBAPIError
+from sqlmodel import Session
+
+from singular_engine.store.database import Database
+
+_TURN = 0x53696E67756C6172  # the advisory lock that a writer holds
+_CHANNEL = "singular"
+_RECONNECT_SECONDS = 1
+# A server that has vanished without a word is given up on in half a minute. The URL can say otherwise.
+_PATIENCE = {"connect_timeout": "10", "keepalives_idle": "15", "keepalives_interval": "5", "tcp_user_timeout": "30000"}
+
+
+class PostgreSQL(Database):
+    shared = True
+
+    def __init__(self, url: str, longest_stall: float) -> None:
+        """The server rolls back a writer that is silent for `longest_stall` seconds, so a frozen host blocks nobody."""
+        given = make_url(url)
+        address = given.set(drivername="postgresql+psycopg", query={**_PATIENCE, **given.query})
+        engine = create_engine(address, pool_size=4, max_overflow=-1, pool_pre_ping=True, hide_parameters=True)
+        event.listen(engine, "connect", _configure)
+        event.listen(engine, "begin", self._begin)
+        super().__init__(engine, given.set(query={}).render_as_string())
+        self._reader = engine.execution_options(isolation_level="REPEATABLE READ")
+        self._jotter = engine.execution_options(jots=True)
+        self._announcer = engine.execution_options(isolation_level="AUTOCOMMIT")
+        self._stall_ms = max(int(longest_stall * 1000), 1000)
+        self._voice = secrets.token_hex(6)
+        self._closed = threading.Event()
+        self._listener: threading.Thread | None = None
+
+    @contextmanager
+    def jot(self) -> Iterator[Session]:
+        with self._transaction(self._jotter) as session:
+            yield session
+
+    def subscribe(self, topic: str, callback: Callable[[], None]) -> None:
+        super().subscribe(topic, callback)
+        if self._listener is None:
+            self._listener = threading.Thread(target=self._listen, name="database-news", daemon=True)
+            self._listener.start()
+
+    def announce(self, topic: str) -> None:
+        super().announce(topic)
+        with suppress(DBAPIError), self._announcer.connect() as connection:
+            connection.execute(select(func.pg_notify(_CHANNEL, f"{self._voice} {topic}")))
+
+    def close(self) -> None:
+        self._closed.set()
+        super().close()
+
+    def _begin(self, connection: Connection) -> None:
+        options = connection.get_execution_options()
+        if options.get("writes") or options.get("jots"):
+            limit = f"SELECT set_config('idle_in_transaction_session_timeout', '{self._stall_ms}', true)"
+            connection.exec_driver_sql(f"{limit}, pg_advisory_xact_lock({_TURN})" if options.get("writes") else limit)
+
+    def _listen(self) -> None:
+        address = self.engine.url.set(drivername="postgresql").render_as_string(hide_password=False)
+        while not self._closed.is_set():
+            with suppress(psycopg.Error), psycopg.connect(address, autocommit=True) as connection:
+                connection.execute(f"LISTEN {_CHANNEL}")
+                for topic in list(self._subscribers):  # anything may have happened while we were not listening
+                    self._tell(topic)
+                while not self._closed.is_set():
+                    for news in connection.notifies(timeout=_RECONNECT_SECONDS):
+                        voice, _, topic = news.payload.partition(" ")
+                        if voice != self._voice:
+                            self._tell(topic)
+            self._closed.wait(_RECONNECT_SECONDS)
+
+
+class _Text(StrDumperUnknown):
+    """PostgreSQL's text cannot hold a NUL, and logs do."""
+
+    def dump(self, obj: str) -> Buffer | None:
+        return super().dump(obj.replace("\0", "\ufffd"))
+
+
+def _configure(connection: Any, _record: object) -> None:
+    connection.adapters.register_dumper(str, _Text)
