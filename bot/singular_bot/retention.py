@@ -67,7 +67,7 @@ class Retention:
 
     def _forget_answers(self, before: float) -> None:
         """A reply is keyed by its delivery and a reaction by its comment, and neither comes again after so long."""
-        answer = or_(col(OutboxRow.key).contains(":reply:"), col(OutboxRow.key).contains(":command:"))
+        answer = or_(col(OutboxRow.key).contains(":reply:"), col(OutboxRow.key).contains(":reaction:"))
         old = col(OutboxRow.due_at).is_(None), col(OutboxRow.sent_at) < before
         with self._database.write() as session:
             session.exec(delete(OutboxRow).where(answer, *old))
