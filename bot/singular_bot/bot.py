@@ -8,7 +8,7 @@ import structlog
 
 from singular_bot.github import payloads
 from singular_bot.github.app import GitHubApp
-from singular_bot.intake.delivery import Delivery, Effect
+from singular_bot.intake.delivery import NO_INTEREST, Delivery, Effect
 from singular_bot.lead import Leads, alone
 from singular_bot.reports import words
 from singular_bot.reports.report import report
@@ -81,7 +81,7 @@ class Bot:
                 return installations.on_gained(self._app, event.installation.id, event.repositories_added)
             case payloads.Event(action="deleted" | "suspend" | "removed"):
                 return installations.on_lost(self._app, self._database, event.installation.id)
-        return ignored("of no interest")
+        return ignored(NO_INTEREST)
 
     def _in_repository(self, occasion: Occasion) -> Effect:
         match event := occasion.event:
@@ -121,7 +121,7 @@ class Bot:
 
             case payloads.RepositoryEvent(action="renamed" | "transferred") if occasion.delivery.name == "repository":
                 return installations.on_renamed(self._app, event)
-        return ignored("of no interest")
+        return ignored(NO_INTEREST)
 
     def _work(self) -> None:
         while not self._stopping.is_set():

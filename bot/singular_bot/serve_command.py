@@ -1,14 +1,12 @@
 """`singular serve` and `singular worker`."""
 
 import signal
-import sys
 import threading
-
-import structlog
 
 from singular_bot.server import Server
 from singular_bot.settings import AppSettings
 from singular_bot.worker import Worker
+from singular_engine import logs
 from singular_engine.errors import ConfigurationError
 from singular_engine.host.sandbox import Sandbox
 from singular_engine.settings import load_settings
@@ -39,7 +37,7 @@ def _set_up() -> tuple[AppSettings, threading.Event]:
     settings = load_settings(AppSettings)
     if problem := Sandbox(settings).problem():
         raise ConfigurationError(problem)
-    _log_to_stderr()
+    logs.set_up(settings)
     return settings, _stop_on_signal()
 
 
@@ -62,18 +60,3 @@ def _stop_on_signal() -> threading.Event:
     for number in _STOP_SIGNALS:
         signal.signal(number, handle)
     return stop
-
-
-def _log_to_stderr() -> None:
-    structlog.configure(
-        processors=[
-            structlog.processors.add_log_level,
-            structlog.processors.TimeStamper(fmt="%Y-%m-%dT%H:%M:%SZ"),
-            # The richer tracebacks print local variables, and so tokens.
-            structlog.dev.ConsoleRenderer(
-                colors=sys.stderr.isatty(), repr_native_str=True, exception_formatter=structlog.dev.plain_traceback
-            ),
-        ],
-        wrapper_class=structlog.make_filtering_bound_logger("info"),
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
-    )

@@ -9,6 +9,7 @@ from singular_bot.github.app import GitHubApp
 from singular_bot.github.remote import GitHubRemote
 from singular_bot.retention import Retention
 from singular_bot.settings import AppSettings
+from singular_engine import logs
 from singular_engine.errors import ConfigurationError
 from singular_engine.host.host import Host
 from singular_engine.host.state import State
@@ -56,6 +57,7 @@ class Worker:
         self._running.close()
 
     def connect(self, credentials: Credentials) -> GitHubApp:
+        logs.hide(credentials.secrets)
         self.app = GitHubApp(self._settings, credentials)
         self.credentials = credentials
         return self.app

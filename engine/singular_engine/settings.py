@@ -48,6 +48,8 @@ class Settings(BaseSettings):
     backoff_seconds: float = Field(5, gt=0)  # the first wait after a fault; later ones double
     database_url: Annotated[SecretStr, AfterValidator(_postgresql)] | None = None  # the App's; a repository has SQLite
     host_timeout_seconds: float = Field(90, ge=1, le=86_400)  # of silence, after which a host's tasks move
+    log_format: Annotated[Literal["text", "json"], BeforeValidator(str.lower)] = "text"
+    log_level: Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(str.lower)] = "info"
     claude_bin: Path | None = None
     codex_bin: Path | None = None
     gemini_bin: Path | None = None

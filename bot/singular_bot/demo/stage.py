@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-import structlog
 from sqlmodel import col, select
 
 from singular_bot.demo import project
@@ -19,10 +18,11 @@ from singular_bot.reports.outbox import OutboxRow
 from singular_bot.server import Server
 from singular_bot.settings import AppSettings
 from singular_bot.simulator import GitHub, GitUnavailable, Pull
-from singular_engine import control
+from singular_engine import control, logs
 from singular_engine.errors import ConfigurationError, SingularError
 from singular_engine.host.sandbox import Sandbox
 from singular_engine.host.state import State
+from singular_engine.settings import Settings
 from singular_engine.shim.files import SYSTEM_PATH
 from singular_engine.store import runs
 from singular_engine.store.runs import Run
@@ -88,10 +88,7 @@ def staged() -> Iterator[Stage]:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="singular-demo-"))).resolve()
         _isolate(folder)
         log = folder / "server.log"
-        structlog.configure(
-            processors=[structlog.dev.ConsoleRenderer(colors=False, exception_formatter=structlog.dev.plain_traceback)],
-            logger_factory=structlog.WriteLoggerFactory(stack.enter_context(log.open("w"))),
-        )
+        logs.set_up(Settings(), stack.enter_context(log.open("w")))
         try:
             github = stack.enter_context(GitHub())
         except GitUnavailable as error:

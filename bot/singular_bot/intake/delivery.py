@@ -7,6 +7,8 @@ from sqlmodel import Session
 
 from singular_bot.github.payloads import Event
 
+NO_INTEREST = "of no interest"  # most deliveries, which only a debugging log mentions
+
 
 @dataclass(frozen=True)
 class Delivery:

@@ -12,8 +12,9 @@ from sqlmodel import Session, col, select, update
 from singular_bot.database import DeliveryRow
 from singular_bot.github.errors import GitHubError, NotFound, NotInstalled, RateLimited
 from singular_bot.github.payloads import EVENTS
-from singular_bot.intake.delivery import Delivery, Effect, Handler, Later
+from singular_bot.intake.delivery import NO_INTEREST, Delivery, Effect, Handler, Later
 from singular_bot.lead import Leads, alone
+from singular_engine.store import journal
 from singular_engine.store.database import Database, is_outage
 
 LANES = 4  # repositories at once, so that one slow answer from GitHub holds up only its own
@@ -127,7 +128,10 @@ class Inbox:
                 return
             outcome = effect(session)
             session.exec(update(DeliveryRow).where(_is(row)).values(body=None, outcome=outcome))
-        log.info("delivery handled", delivery=row.guid, name=row.event, outcome=outcome)
+            touched = journal.runs_noted(session)
+        say = log.debug if outcome.endswith(NO_INTEREST) else log.info
+        for run_id in touched or [None]:
+            say("delivery handled", run=run_id, delivery=row.guid, name=row.event, outcome=outcome)
 
     def _fail(self, row: DeliveryRow, error: Exception) -> None:
         failures = row.failures + 1

@@ -10,6 +10,7 @@ from sqlalchemy import JSON, BigInteger
 from sqlmodel import Field, Session, SQLModel, col, select, update
 
 from singular_bot.reports.writes import PutPull, Write
+from singular_bot.sources import Source
 from singular_engine.model.run import Repo
 
 
@@ -83,6 +84,16 @@ def put_once(
     )
     session.add(row)
     return row
+
+
+def run_behind(session: Session, row: OutboxRow) -> str | None:
+    """A key starts with a repository's id, or else names a run second: for a status comment, its series' first."""
+    kind, _, rest = row.key.partition(":")
+    named = rest.partition(":")[0]
+    if kind != "status":
+        return None if kind.isdigit() else named or None
+    in_series = Source.repository_id == int(row.repo_key.rpartition(":")[2]), Source.series == named
+    return session.exec(select(Source.run_id).where(*in_series)).first() or named
 
 
 def resume(session: Session, repo_key: str) -> None:

@@ -50,13 +50,18 @@ class Sender:
             if row is None:
                 return self._pause(session, time.time())
             unclear, row.unclear = row.unclear, True
+            said = log.bind(
+                run=outbox.run_behind(session, row), write=row.write.get("kind"), repo=row.repo, key=row.key
+            )
         result: Sent | Exception
         try:
             repository = self._app.repository_for(Repo(key=row.repo_key, name=row.repo))
             result = row.wish.send(Dispatch(self._app, repository, row.key, row.remote_id, unclear))
         except Exception as error:
             result = error
-            log.warning("write failed", key=row.key, error=str(error), exc_info=not isinstance(error, SingularError))
+            said.warning("write failed", error=str(error), exc_info=not isinstance(error, SingularError))
+        else:  # GitHub has it, whatever becomes of our record
+            said.info("wrote to GitHub", id=result.remote_id, url=result.url)
         now = time.time()
         self._recent[row.account].append(now)
         self._quiet_until[row.account] = now + self._interval

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import structlog
 
+from singular_engine import logs
 from singular_engine.errors import ConfigurationError
 from singular_engine.host.membership import ImpostorError, Membership
 from singular_engine.host.queue import JobQueue
@@ -51,6 +52,7 @@ class Host:
         """`private` paths are hidden from every sandbox, and `secrets` are redacted from all output."""
         self._state, self._database, self._migrations = state, database, migrations
         self.id = state.host_id
+        logs.label(host=self.id)
         self._membership = Membership(database, settings, self.id, serves)
         self._queue = JobQueue(database, state.folder / "jobs.db", self.id, settings)
         self._reconciler = Reconciler(database, settings, state.work, self._queue, self.id)

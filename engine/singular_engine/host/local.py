@@ -4,6 +4,7 @@ import os
 import sys
 from pathlib import Path
 
+from singular_engine import logs
 from singular_engine.host.host import Host, HostRunningError
 from singular_engine.host.state import State
 from singular_engine.reconcile.recover import has_work
@@ -13,6 +14,7 @@ from singular_engine.settings import Settings, load_settings
 
 def serve(root: Path) -> None:
     settings = load_settings(Settings)
+    logs.set_up(settings)
     state = State.of_repository(root, settings.home)
     database = state.open()
     while True:

@@ -132,12 +132,13 @@ class Supervisor:
                 outcome = replace(outcome, checkpoint=keeping.checkpoint(attempt, order, outcome.event))
             outcome = replace(outcome, logs=keeping.logs(attempt, outcome.event))
         except (GitError, OSError, subprocess.TimeoutExpired) as error:  # a paid turn is worth more than its copy
-            log.warning("logs or checkpoint not kept", run=attempt.site.run_id, cause=str(error))
+            site = attempt.site
+            log.warning("logs or checkpoint not kept", run=site.run_id, task=site.task_id, cause=str(error))
         return outcome
 
     def _failure(self, row: AttemptRow, error: Exception) -> Outcome:
         if not isinstance(error, SingularError | OSError):
-            log.exception("attempt failed", run=row.run_id, attempt=row.id)
+            log.exception("attempt failed", run=row.run_id, task=row.task_id, attempt=row.id)
         if (spool := self.spool(row)).started or spool.earlier.started:
             spool.cancel()
             spool.wait()

@@ -270,3 +270,30 @@ Event = Annotated[
     | Stopped,
     Field(discriminator="kind"),
 ]
+
+
+def outcome_of(event: Event) -> str:
+    """The entry in a word, for scripts and for the log."""
+    match event:
+        case Made():
+            return "changed" if event.changes else "no-changes"
+        case Gated():
+            return event.reading.outcome
+        case Checked():
+            return event.review.verdict or "no-verdict"
+        case Ruled():
+            return event.ruling.remedy if event.ruling else "no-answer"
+        case Decided():
+            return event.remedy
+        case Pushed() | Delivered() | Proposed():
+            return "failed" if event.error else "ok"
+        case Merged():
+            return "conflict" if event.conflicts else "ok"
+        case Interrupted():
+            return event.fault
+        case Blocked():
+            return event.reason
+        case Stopped():
+            return event.status
+        case _:
+            return "ok"

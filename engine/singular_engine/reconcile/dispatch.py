@@ -32,7 +32,7 @@ from singular_engine.reconcile import conditions, planned, shares
 from singular_engine.reconcile.quarantine import Culprit, blaming, set_aside
 from singular_engine.reconcile.reap import reap
 from singular_engine.settings import Settings
-from singular_engine.store import hosts, ledger, runs
+from singular_engine.store import hosts, journal, ledger, runs
 from singular_engine.store.hosts import Fleet
 from singular_engine.store.tables import AttemptRow, GraphRow, PauseRow, RunRow, TaskRow
 
@@ -128,6 +128,8 @@ class Dispatch:
                 self._start(task, order, dollars_left(facts), now)
                 ledger.show(run, task, *_doing(order, facts.history))
             case Wait(reason, message, until, pauses):
+                if reason and reason != task.reason:
+                    journal.note(session, "waiting", run=run.id, task=task.id, reason=reason, message=message)
                 task.wake_at = until
                 task.queued_at = (queued_at or now) if reason is Reason.CAPACITY else None
                 ledger.show(run, task, Status.QUEUED if reason else Status.RUNNING, message, reason)
@@ -164,6 +166,9 @@ class Dispatch:
         task.attempt_id, task.untidy = attempt.id, False
         self._fleet.busy[attempt.host] += 1
         self._effects.started.append(attempt)
+        journal.note(
+            self._session, "attempt started", run=task.run_id, task=task.id, attempt=attempt.id, host=task.host
+        )
 
 
 def next_wake(session: Session) -> float | None:

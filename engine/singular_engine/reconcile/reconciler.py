@@ -52,7 +52,9 @@ class Reconciler:
         except DatabaseDownError:
             raise
         except Exception:
-            log.exception("outcome not stored", attempt=attempt_id)
+            with self._database.read() as session:
+                row = session.get(AttemptRow, attempt_id)
+            log.exception("outcome not stored", run=row and row.run_id, task=row and row.task_id, attempt=attempt_id)
             self._pass(lambda session: record(session, attempt_id, _unstorable(session, attempt_id, outcome)))
 
     def recover(self, attending: Collection[str]) -> None:

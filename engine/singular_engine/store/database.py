@@ -14,6 +14,7 @@ from sqlalchemy.exc import DBAPIError, InterfaceError, OperationalError
 from sqlmodel import Session
 
 from singular_engine.errors import SingularError
+from singular_engine.store import journal
 
 BUSY_SECONDS = 30
 
@@ -82,6 +83,7 @@ class Database:
     def _transaction(self, engine: Engine) -> Iterator[Session]:
         with self._naming_outages(), Session(engine, expire_on_commit=False) as session, session.begin():
             yield session
+        journal.write_out(session)
 
     @contextmanager
     def _naming_outages(self) -> Iterator[None]:

@@ -12,6 +12,7 @@ from singular_engine.model.events import Blocked, Event, Stopped
 from singular_engine.model.run import Reason, Status
 from singular_engine.policy.budget import DAY
 from singular_engine.policy.history import History
+from singular_engine.store import journal
 from singular_engine.store.tables import LedgerRow, RunRow, SpendRow, TaskRow
 
 _DAMAGED = "An entry of the run's ledger cannot be read. Retry the run to go on without it, or abort it."
@@ -55,6 +56,7 @@ def append(
     event = event.model_copy(update={"seq": (last or 0) + 1, "at": time.time()})
     stored, task_id = event.model_dump(mode="json"), task_id or run.root
     session.add(LedgerRow(run_id=run.id, seq=event.seq, task_id=task_id, event=stored, documents=dict(documents or {})))
+    journal.note_entry(session, run.id, task_id, event)
     run.changed, run.updated_at = True, event.at
     run.turns += History((event,)).turns
     run.cost_usd = round(run.cost_usd + event.cost_usd, 6)

@@ -58,7 +58,7 @@ def _turn(event: events.Event, row: LedgerRow) -> dict[str, Any]:
         "kind": event.kind,
         "taskId": row.task_id,
         "attempt": event.attempt,
-        "outcome": _outcome(event),
+        "outcome": events.outcome_of(event),
         "treeSha": getattr(event, "tree", None),
         "costUsd": event.cost_usd,
         "costEstimated": event.cost_estimated,
@@ -67,32 +67,6 @@ def _turn(event: events.Event, row: LedgerRow) -> dict[str, Any]:
         "detail": event.model_dump(mode="json", exclude=shared),
         "documents": {name: row.documents[name] for name in _DOCUMENTS if name in row.documents},
     }
-
-
-def _outcome(event: events.Event) -> str:
-    match event:
-        case events.Made():
-            return "changed" if event.changes else "no-changes"
-        case events.Gated():
-            return event.reading.outcome
-        case events.Checked():
-            return event.review.verdict or "no-verdict"
-        case events.Ruled():
-            return event.ruling.remedy if event.ruling else "no-answer"
-        case events.Decided():
-            return event.remedy
-        case events.Pushed() | events.Delivered() | events.Proposed():
-            return "failed" if event.error else "ok"
-        case events.Merged():
-            return "conflict" if event.conflicts else "ok"
-        case events.Interrupted():
-            return event.fault
-        case events.Blocked():
-            return event.reason
-        case events.Stopped():
-            return event.status
-        case _:
-            return "ok"
 
 
 def timestamp(seconds: float) -> str:
