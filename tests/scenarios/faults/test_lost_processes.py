@@ -11,11 +11,12 @@ import pytest
 from singular_engine.host.host import SAFETY_NET_SECONDS
 from singular_engine.model.events import Interrupted
 from tests.support import remains, runner, workers
-from tests.support.world import Service, held, world  # noqa: F401
+from tests.support.world import Service, held
 
 
 @pytest.fixture(scope="module")
 def service(tmp_path_factory):
+    """Its own, since these tests take every process in its work folder for their run's."""
     with Service(tmp_path_factory.mktemp("service")) as running:
         yield running
 

@@ -6,7 +6,7 @@ import pytest
 
 from singular_engine.model.events import Interrupted
 from tests.support import remains
-from tests.support.world import GREEN, PROJECT, Service, held, world  # noqa: F401
+from tests.support.world import GREEN, PROJECT, Service, held
 
 WAITING = "**Waiting for GitHub, which is unavailable.**"
 
