@@ -9,6 +9,7 @@ from urllib.parse import unquote_to_bytes
 
 import structlog
 from pydantic import ValidationError
+from sqlalchemy.exc import SQLAlchemyError
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 
@@ -89,7 +90,7 @@ class Webhook:
             await asyncio.wrap_future(self._recorder.record(Arrival.read(guid, event, body)))
         except ValidationError:
             raise _Refused(400, "The body is not the JSON object of a GitHub event.") from None
-        except DatabaseDownError as error:
+        except (DatabaseDownError, SQLAlchemyError) as error:
             log.error("delivery not stored", delivery=guid, cause=str(error))
             raise _Refused(503, "The delivery could not be stored. It will be fetched from GitHub later.") from None
 

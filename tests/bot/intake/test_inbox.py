@@ -37,7 +37,7 @@ def outcomes(github, rows):
     """Every outcome so far, once those of the named deliveries are in."""
 
     def so_far():
-        return {row.guid: row.outcome for row in rows() if row.outcome}
+        return {row.guid: row.outcome for row in rows() if row.due_at is None}
 
     return lambda *guids: github.wait_for(lambda: so_far().keys() >= set(guids)) and so_far()
 
@@ -103,7 +103,7 @@ def test_a_delivery_comes_back_until_it_is_handled(deliver, start, outcomes, row
     assert rows()[0].failures == failures
 
 
-def test_no_delivery_holds_up_the_rest(deliver, start, outcomes):
+def test_no_delivery_holds_up_the_rest(deliver, start, outcomes, rows):
     answer = threading.Event()
     errors = {"later": Later(3600), "broken": KeyError(), "gone": NotFound("404."), "left": NotInstalled("Removed.")}
 
@@ -127,5 +127,27 @@ def test_no_delivery_holds_up_the_rest(deliver, start, outcomes):
         "odd": "ignored: the payload is not understood at issue",
         "good": "done",
     }
+    assert [row.outcome for row in rows() if row.guid == "broken"] == ["failing: KeyError"]
     answer.set()
     assert outcomes("slow")["slow"] == "done"
+
+
+def test_a_delivery_that_a_new_leader_has_handled_is_not_acted_on_again(deliver, start, outcomes):
+    frozen, thaw, effects = threading.Event(), threading.Event(), []
+
+    def slow(delivery):
+        frozen.set()
+        thaw.wait()
+        return lambda _session: effects.append(delivery.guid) or "late"
+
+    deliver("one")
+    old = start(slow)
+    frozen.wait()
+    new = start(lambda _delivery: done)
+    outcomes("one")
+    new.stop()
+    deliver("two")
+    thaw.set()
+    old.wake()
+
+    assert (outcomes("two"), effects) == ({"one": "done", "two": "late"}, ["two"])

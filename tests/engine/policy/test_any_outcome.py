@@ -37,7 +37,7 @@ class Oracle:
     def saw(self, event):
         self.total += event.cost_usd
         self.dollars += event.cost_usd
-        self.seconds += event.seconds
+        self.seconds += 0 if getattr(event, "fault", None) is Fault.OUTAGE else event.seconds
         match event:
             case e.Started():
                 self.known_flaky = event.flaky_gate

@@ -14,7 +14,7 @@ from singular_engine import control
 from singular_engine.errors import ConfigurationError
 from singular_engine.host.state import State
 from singular_engine.store import ledger, runs, tables
-from singular_engine.store.migrate import ENGINE
+from singular_engine.store.migrate import ENGINE, Migrations
 from tests.support.ledgers import made, spec
 
 
@@ -100,3 +100,30 @@ def test_writers_with_connections_of_their_own_lose_no_entry(state, database):
 
     with database.read() as session:
         assert [event.seq for event in ledger.history(session, "a")] == list(range(1, 42))
+
+
+def test_an_upgrade_is_backed_up_first_and_one_that_fails_changes_nothing(state, database, tmp_path):
+    def migration(number, *statements):
+        revisions = f"revision, down_revision = '000{number}', {f'000{number - 1}' if number > 1 else None!r}"
+        body = "".join(f"    op.execute({each!r})\n" for each in statements)
+        (tmp_path / f"000{number}_test.py").write_text(f"from alembic import op\n{revisions}\ndef upgrade():\n{body}")
+
+    def titles(file):
+        with closing(sqlite3.connect(file)) as raw:
+            return raw.execute("SELECT title FROM runs").fetchall()
+
+    series, before = Migrations(tmp_path, "test_version"), titles(state.database_file)
+    migration(1, "SELECT 1")
+    state.open(series).close()
+
+    migration(2, "UPDATE runs SET title = 'upgraded'", "SELECT * FROM nowhere")
+    with pytest.raises(ConfigurationError, match="no such table"):
+        state.open(series)
+    assert titles(state.database_file) == before
+
+    migration(2, "UPDATE runs SET title = 'upgraded'")
+    state.open(series).close()
+
+    [backup] = state.folder.glob("singular.db.format-*-0001")
+    assert (titles(backup), titles(state.database_file)) == (before, [("upgraded",)])
+    assert stat.S_IMODE(backup.stat().st_mode) == 0o600

@@ -1,0 +1,114 @@
+import queue
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from sqlmodel import SQLModel
+
+from singular_bot import copy_command  # noqa: F401 - importing adds every table
+from singular_bot.database import APP
+from singular_engine import control
+from singular_engine.errors import ConfigurationError
+from singular_engine.host.membership import Membership
+from singular_engine.host.state import State
+from singular_engine.settings import Settings
+from singular_engine.store import ledger, runs
+from singular_engine.store.database import DatabaseDownError
+from singular_engine.store.migrate import Migrations
+from tests.support.ledgers import made, spec
+from tests.support.postgresql import database_url, postgresql_server  # noqa: F401
+
+
+@pytest.fixture
+def settings(database_url):  # noqa: F811
+    return Settings(database_url=database_url, host_timeout_seconds=6)
+
+
+@pytest.fixture
+def connect(settings, tmp_path):
+    """Each call is another host's connection."""
+    opened = []
+
+    def open_one(*more):
+        opened.append(State.of_app(tmp_path / str(len(opened)), settings).open(APP, *more))
+        return opened[-1]
+
+    yield open_one
+    for each in opened:
+        each.close()
+
+
+def start(database):
+    with database.write() as session:
+        control.start(session, "a", spec(), "maintainer")
+    return database
+
+
+def test_the_migrations_make_exactly_the_models_tables(connect):
+    with connect().engine.connect() as connection:
+        differences = compare_metadata(MigrationContext.configure(connection), SQLModel.metadata)
+    assert sorted((kind, table.name) for kind, table in differences) == [
+        ("remove_table", "app_version"),
+        ("remove_table", "engine_version"),
+    ]
+
+
+def test_writers_on_several_hosts_lose_no_entry(connect):
+    databases = [start(connect()), connect(), connect()]
+
+    def append(database):
+        for number in range(10):
+            with database.write() as session:
+                ledger.append(session, runs.row(session, "a"), made(str(number)))
+
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(append, databases))
+
+    with databases[0].read() as session:
+        assert [event.seq for event in ledger.history(session, "a")] == list(range(1, 32))
+
+
+def test_a_host_that_freezes_in_a_write_blocks_nobody_and_its_write_is_void(connect):
+    frozen, other = start(connect()), connect()
+
+    with pytest.raises(DatabaseDownError), frozen.write() as session:
+        runs.row(session, "a").title = "late"
+        session.flush()
+        with other.write() as theirs:
+            runs.row(theirs, "a").message = "with a \0 in it"
+
+    with other.read() as session:
+        run = runs.row(session, "a")
+        assert (run.title, run.message) == (spec().title, "with a \ufffd in it")
+
+
+def test_news_reaches_other_hosts(connect):
+    listener, speaker, heard = connect(), connect(), queue.Queue()
+    listener.subscribe("topic", lambda: heard.put(True))
+    assert heard.get(timeout=30)  # once it listens, for whatever it has missed
+
+    speaker.announce("topic")
+
+    assert heard.get(timeout=30)
+
+
+def test_no_upgrade_happens_under_a_running_host(connect, settings, tmp_path):
+    def migration(number, before):
+        text = f"revision, down_revision = '000{number}', {before!r}\ndef upgrade(): pass\n"
+        (tmp_path / f"000{number}_test.py").write_text(text)
+
+    series = Migrations(tmp_path, "test_version")
+    migration(1, None)
+    member = Membership(connect(series), settings.model_copy(update={"host_timeout_seconds": 600}), "elsewhere", False)
+    member.join()
+    member.attend(lambda: None)
+    migration(2, "0001")
+
+    with pytest.raises(ConfigurationError, match="still running on elsewhere"):
+        connect(series)
+
+    member.leave()
+    with closing(connect(series)) as database:
+        assert not series.pending(database)

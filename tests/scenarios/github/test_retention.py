@@ -1,0 +1,85 @@
+import os
+import time
+
+from sqlmodel import SQLModel, func, select
+
+from singular_bot.database import DeliveryRow
+from singular_bot.retention import Retention
+from singular_bot.settings import AppSettings
+from singular_engine.git.objects import Objects
+from singular_engine.git.program import Git
+from singular_engine.host.state import State
+from singular_engine.policy.budget import DAY
+from singular_engine.reconcile.expiry import MOST_FETCHES
+from singular_engine.store.tables import CheckpointRow, LogRow
+from tests.support import runner
+from tests.support.world import FIX, Service, World, held
+
+
+def sweep(service, days):
+    settings = AppSettings(keep_work_days=14, keep_runs_days=365, keep_deliveries_days=8)
+    Retention(service.database, settings, State.of_app(service.home).work, service.id).sweep(time.time() + days * DAY)
+
+
+def count(service, table):
+    with service.database.read() as session:
+        return session.exec(select(func.count()).select_from(table)).one()
+
+
+def test_files_expire_first_and_then_rows_and_a_run_that_waits_can_still_be_approved(tmp_path):
+    with Service(tmp_path) as service:
+        world, work = World(service), State.of_app(service.home).work
+        world.create(checker=[runner.verdict("escalate")])
+        issue = world.label_issue()
+        world.settle()
+        deliveries = count(service, DeliveryRow)
+        with service.database.write() as session:
+            waiting = {
+                "event": "issues",
+                "repository_id": 1,
+                "body": b"",
+                "received_at": 0,
+                "due_at": time.time() + DAY,
+            }
+            session.add(DeliveryRow(guid="waiting", **waiting))
+
+        sweep(service, days=7)
+        assert count(service, DeliveryRow) == deliveries + 1
+        sweep(service, days=13)
+        assert (count(service, DeliveryRow), count(service, LogRow), len(list(work.glob("runs/*")))) == (1, 3, 1)
+        sweep(service, days=15)
+        assert (count(service, LogRow), list(work.glob("*/*"))) == (0, [])
+
+        world.github.comment(issue, "/singular approve")
+        run = world.settle()
+        assert (run.status, run.turns, world.repo.files(world.fix.head)["answer"]) == ("succeeded", 1, b"42\n")
+
+        sweep(service, days=366)
+        assert (world.run.id, count(service, CheckpointRow)) == (run.id, 1)  # its pull request is still open
+        world.github.close(world.fix)
+        world.settle()
+        sweep(service, days=366)
+
+        left = {name for name, table in SQLModel.metadata.tables.items() if count(service, table)}
+        assert left == {"deliveries", "hosts", "outbox", "spend"}
+        with service.database.read() as session:
+            keys = session.exec(select(SQLModel.metadata.tables["outbox"].c.key)).all()
+        assert all(":label:" in key for key in keys)
+
+
+def test_nothing_of_a_moving_run_expires_and_its_mirror_is_packed_under_it(tmp_path):
+    with Service(tmp_path) as service:
+        world = World(service)
+        world.create(maker=[held(runner.writes(FIX))])
+        world.label_issue()
+        run = world.held()
+        [folder] = State.of_app(service.home).work.glob("mirrors/*.git")
+        mirror = Objects(Git(os.environ), folder)
+        refs = "".join(f"create refs/fetched/{each}/{run.spec.head} {run.spec.head}\n" for each in range(MOST_FETCHES))
+        mirror.git.run(folder, "update-ref", "--stdin", stdin=refs.encode())
+
+        sweep(service, days=1000)
+
+        assert len(mirror.run("for-each-ref").splitlines()) == MOST_FETCHES // 5
+        world.release()
+        assert (world.settle().status, len(world.prompts())) == ("succeeded", 1)
