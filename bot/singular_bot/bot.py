@@ -14,7 +14,7 @@ from singular_bot.reports import words
 from singular_bot.reports.report import report
 from singular_bot.reports.sender import Sender
 from singular_bot.settings import AppSettings
-from singular_bot.triggers import buttons, commands, installations, labels, movement, reviews
+from singular_bot.triggers import buttons, commands, echoes, installations, labels, movement, reviews
 from singular_bot.triggers.checks import Checks
 from singular_bot.triggers.occasion import Occasion, ignored
 from singular_engine import control
@@ -102,6 +102,11 @@ class Bot:
                 return movement.on_closed_or_reopened(occasion, event.pull_request.number, is_pull=True)
             case payloads.PullRequestEvent(action="synchronize"):
                 return movement.on_pushed(occasion, event.pull_request.number)
+
+            case payloads.IssueCommentEvent(action="created") if occasion.is_echo:
+                return echoes.on_own_comment(occasion, event.comment)
+            case payloads.CheckRunEvent(action="created", check_run=check) if check.app.id == self._app.id:
+                return echoes.on_own_creation(occasion, check.external_id, check.id)
 
             case payloads.IssueCommentEvent(action="created"):
                 return commands.on_comment(occasion, event.issue, event.comment)

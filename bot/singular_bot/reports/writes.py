@@ -1,5 +1,6 @@
 """The things that the App wants to be so on GitHub, and how each is made so without ever being made twice."""
 
+import re
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
@@ -14,7 +15,14 @@ from singular_engine.errors import RefusedError
 from singular_engine.model.base import Frozen
 
 LABEL_COLOUR = "5319e7"
-MARKER = "<!-- singular:{} -->"  # ends each of our comments, with its key
+
+_MARKER = re.compile(r"^<!-- singular:(.+) -->\s*\Z", re.MULTILINE)
+
+
+def marked_key(body: str) -> str:
+    """The key that ends each of our comments, or nothing."""
+    marker = _MARKER.search(body)
+    return marker[1] if marker else ""
 
 
 @dataclass(frozen=True)
@@ -40,7 +48,7 @@ class PutComment(Frozen):
     body: str
 
     def send(self, dispatch: Dispatch) -> Sent:
-        body = f"{self.body}\n\n{MARKER.format(dispatch.key)}"
+        body = f"{self.body}\n\n<!-- singular:{dispatch.key} -->"
         if not dispatch.unclear:
             return self._put(dispatch, dispatch.remote_id, body)
         if (kept := self._keep_one(dispatch)) is None:
@@ -60,7 +68,7 @@ class PutComment(Frozen):
         ours = [
             each
             for each in dispatch.repository.comments(self.number)
-            if each.user.login == dispatch.app.login and each.body.rstrip().endswith(MARKER.format(dispatch.key))
+            if each.user.login == dispatch.app.login and marked_key(each.body) == dispatch.key
         ]
         for duplicate in ours[1:]:
             with unless_missing():

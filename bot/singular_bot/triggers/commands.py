@@ -22,7 +22,7 @@ VERBS = ("run", "retry", "approve", "abort", "status", "help")
 
 def on_comment(occasion: Occasion, issue: Issue, comment: Comment) -> Effect:
     command, key = find_command(comment.body), f"reaction:{comment.id}"
-    if command is None or occasion.is_echo:
+    if command is None:
         return ignored("no command")
     if occasion.has_sent(key):
         return ignored("already acted on")

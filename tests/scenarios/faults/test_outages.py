@@ -6,7 +6,7 @@ import pytest
 
 from singular_engine.model.events import Interrupted
 from tests.support import remains
-from tests.support.world import GREEN, PROJECT, Service, held
+from tests.support.world import GREEN, LABEL, PROJECT, Service, held
 
 WAITING = "**Waiting for GitHub, which is unavailable.**"
 
@@ -117,6 +117,20 @@ def test_a_push_that_lands_after_git_has_given_up_is_not_taken_for_someone_elses
 
     assert_done_once(world, issue, ["success"])
     assert late.released
+
+
+def test_a_comment_and_a_check_that_land_after_the_run_has_ended_are_cleared_away(world):
+    world.create(GREEN)
+    late = [world.github.faults.delay("POST", world.path(each)) for each in ("issues/*/comments", "check-runs")]
+    pull = world.open_pull(labels=[LABEL])
+    assert_done_once(world, pull, ["neutral", "success"])
+
+    for fault in late:
+        fault.release()
+    world.wait_for(lambda: len(world.repo.check_runs) == 3 and len(world.traffic.matching("POST", "*/comments")) == 2)
+
+    assert_done_once(world, pull, ["neutral", "success", "neutral"])
+    assert world.repo.check_runs[-1].title == f"Verified: the change is in #{world.fix.number}"
 
 
 def test_a_submodule_that_cannot_be_fetched_for_a_while_is_waited_for(world, tmp_path):
