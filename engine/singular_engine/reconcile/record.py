@@ -5,7 +5,7 @@ from sqlmodel import Session
 from singular_engine.model.events import Gated
 from singular_engine.policy.triage import flaked
 from singular_engine.steps.site import Outcome
-from singular_engine.store import keepsakes, ledger, runs
+from singular_engine.store import keepsakes, ledger, runs, timings
 from singular_engine.store.tables import AttemptRow, TaskRow
 
 
@@ -22,6 +22,7 @@ def record(session: Session, attempt_id: str, outcome: Outcome) -> TaskRow | Non
     task.attempt_id = None
     event = outcome.event.model_copy(update={"attempt": attempt_id})
     event = ledger.append(session, run, event, outcome.documents, task.id)
+    timings.note(session, attempt.step, event.seconds)
     if isinstance(event, Gated) and flaked(ledger.history(session, run.id, task.id)):
         run.flaked_at = event.at
     return task

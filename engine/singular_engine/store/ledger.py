@@ -2,16 +2,17 @@
 
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 from sqlmodel import Session, col, func, select
 
-from singular_engine.model.events import Blocked, Event, Stopped
+from singular_engine.model.events import Blocked, Delivered, Event, Started, Stopped
 from singular_engine.model.run import Reason, Status
 from singular_engine.policy.budget import DAY
-from singular_engine.policy.history import History
+from singular_engine.policy.history import History, grants_allowance
 from singular_engine.store import journal
 from singular_engine.store.tables import LedgerRow, RunRow, SpendRow, TaskRow
 
@@ -60,6 +61,8 @@ def append(
     run.changed, run.updated_at = True, event.at
     run.turns += History((event,)).turns
     run.cost_usd = round(run.cost_usd + event.cost_usd, 6)
+    if task_id == run.root:
+        _sum_up(run, event)
     if isinstance(event, Stopped):
         show(run, session.get(TaskRow, (run.id, task_id)), event.status, event.message, event.reason)
     if event.cost_usd:
@@ -68,6 +71,18 @@ def append(
         spend.usd += event.cost_usd
         session.add(spend)
     return event
+
+
+def _sum_up(run: RunRow, event: Event) -> None:
+    """What lists show, so that they read no ledger."""
+    error = event.finalization_error if isinstance(event, Stopped) else None
+    if error != run.finalization_error:
+        run.finalization_error, run.stranded = error, error is not None
+    if isinstance(event, Delivered) and event.pr_url:
+        run.pr_url = event.pr_url
+    if run.spec and (isinstance(event, Started) or grants_allowance(event)):
+        with suppress(LookupError, TypeError):  # a damaged spec
+            run.budget_usd = run.cost_usd + run.spec["policy"]["recipe"]["maxCostUsd"]
 
 
 def tell(session: Session, run: RunRow, task: TaskRow, event: Event) -> None:

@@ -3,13 +3,13 @@
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlmodel import Session, col, select
+from sqlmodel import Session
 
 from singular_engine.model import events
 from singular_engine.model.run import GOAL_TASK
-from singular_engine.store import ledger
+from singular_engine.store import reading
 from singular_engine.store.runs import Run
-from singular_engine.store.tables import LedgerRow, LogRow
+from singular_engine.store.tables import LogRow
 
 _DOCUMENTS = ("statePacket", "gateReport", "gateResult", "auditVerdict", "deciderVerdict")
 
@@ -38,12 +38,10 @@ def summary(run: Run) -> dict[str, Any]:
 
 def detail(session: Session, run: Run) -> dict[str, Any]:
     """The run's own task brings the entries of all its tasks, and one of those only its own."""
-    rows = select(LedgerRow).where(LedgerRow.run_id == run.id).order_by(col(LedgerRow.seq))
-    if run.root != GOAL_TASK:
-        rows = rows.where(LedgerRow.task_id == run.root)
+    entries = reading.entries(session, run.id, None if run.root == GOAL_TASK else run.root, with_documents=True)
     graph = run.board.model_dump(mode="json", include={"tasks", "nodes"}) if run.board else {}
     plan = {"plan": [node.model_dump(mode="json") for node in run.plan]} if run.plan else {}
-    return summary(run) | plan | graph | {"turns": [_turn(ledger.parse(row.event), row) for row in session.exec(rows)]}
+    return summary(run) | plan | graph | {"turns": list(map(_turn, entries))}
 
 
 def log(row: LogRow) -> dict[str, Any]:
@@ -51,12 +49,13 @@ def log(row: LogRow) -> dict[str, Any]:
     return place | {"text": row.text, "omittedBytes": row.omitted, "updatedAt": timestamp(row.updated_at)}
 
 
-def _turn(event: events.Event, row: LedgerRow) -> dict[str, Any]:
+def _turn(entry: reading.Entry) -> dict[str, Any]:
+    event = entry.event
     shared = {"v", "seq", "at", "attempt", "kind", "cost_usd", "cost_estimated", "seconds", "tree", "conversation"}
     return {
         "seq": event.seq,
         "kind": event.kind,
-        "taskId": row.task_id,
+        "taskId": entry.task_id,
         "attempt": event.attempt,
         "outcome": events.outcome_of(event),
         "treeSha": getattr(event, "tree", None),
@@ -65,7 +64,7 @@ def _turn(event: events.Event, row: LedgerRow) -> dict[str, Any]:
         "seconds": round(event.seconds, 3),
         "createdAt": timestamp(event.at),
         "detail": event.model_dump(mode="json", exclude=shared),
-        "documents": {name: row.documents[name] for name in _DOCUMENTS if name in row.documents},
+        "documents": {name: entry.documents[name] for name in _DOCUMENTS if name in entry.documents},
     }
 
 

@@ -37,7 +37,10 @@ class Run:
 
     @cached_property
     def receipt(self) -> Receipt | None:
-        summed = receipt(self.spec, self.history) if self.spec else None
+        try:
+            summed = receipt(self.spec, self.history) if self.spec else None
+        except LookupError:  # an entry that it rests on is damaged
+            return None
         return summed and summed.model_copy(update={"turns": self.turns, "cost_usd": self.cost_usd})
 
     @property

@@ -10,7 +10,14 @@ class RunRow(SQLModel, table=True):
     """A run's frozen spec, and a summary of its ledger for lists."""
 
     __tablename__ = "runs"
-    __table_args__ = (Index("ix_runs_repo_flaked", "repo_key", "flaked_at"),)
+    __table_args__ = (
+        Index("ix_runs_repo_flaked", "repo_key", "flaked_at"),
+        # Each holds all that its queries read, so no mix of filters visits the rows, which are wide.
+        Index("ix_runs_by_status", "status", "number", "kind", "repo"),
+        Index("ix_runs_by_kind", "kind", "number", "status", "repo"),
+        Index("ix_runs_by_repo", "repo", "number", "status", "kind"),
+        Index("ix_runs_by_day", "created_at", "repo_key", "status", "reason"),
+    )
 
     number: int | None = Field(default=None, primary_key=True)  # orders runs; never shown
     id: str = Field(unique=True)
@@ -26,6 +33,10 @@ class RunRow(SQLModel, table=True):
     turns: int = 0
     cost_usd: float = 0
     ceiling_usd: float | None = None  # what the cost may reach, for a graph whose tasks share a budget
+    budget_usd: float | None = None  # what it may reach within the present allowance
+    pr_url: str | None = None
+    finalization_error: str | None = None
+    stranded: bool = Field(default=False, index=True)  # verified but not published, and nobody has dealt with that
     flaked_at: float | None = None
     changed: bool = Field(default=True, index=True)  # cleared by whoever reports on the run
     created_at: float
@@ -136,6 +147,17 @@ class SpendRow(SQLModel, table=True):
     day: int = Field(primary_key=True)  # since the epoch, in UTC
     repo_key: str = Field(primary_key=True)
     usd: float = 0
+
+
+class TimingRow(SQLModel, table=True):
+    """One bucket of a histogram of how long attempts took, on all hosts."""
+
+    __tablename__ = "timings"
+
+    step: str = Field(primary_key=True)
+    bucket: int = Field(primary_key=True)
+    attempts: int = Field(sa_type=BigInteger)
+    seconds: float
 
 
 class PauseRow(SQLModel, table=True):
