@@ -23,6 +23,7 @@ from singular_engine.store.database import Database, is_outage
 
 IDLE_SECONDS = 30  # only a safety net: whatever changes a run also wakes the bot
 STOP_SECONDS = 3
+REPORTS = 20  # in one transaction
 
 log = structlog.get_logger()
 
@@ -64,9 +65,12 @@ class Bot:
         with self._database.read() as session:
             if not self._leads(session):
                 return None
-        while self._report_changes():
+            changed = runs.any_changed(session)
+        # Runs may change faster than they are reported on, so sending never waits for them to rest.
+        while changed and self._report_changes() == REPORTS:
             pass
-        return self._sender.send_next()
+        pause = self._sender.send_next()
+        return 0 if changed else pause
 
     def handle(self, delivery: Delivery) -> Effect:
         event = delivery.event
@@ -139,10 +143,10 @@ class Bot:
                 pause = self._backoff_seconds
             self._woken.wait(IDLE_SECONDS if pause is None else min(pause, IDLE_SECONDS))
 
-    def _report_changes(self) -> bool:
+    def _report_changes(self) -> int:
         delivering = False
         with self._database.write() as session:
-            changed = runs.take_changed(session)
+            changed = runs.take_changed(session, REPORTS)
             for run_id in changed:
                 try:
                     with session.begin_nested():
@@ -157,4 +161,4 @@ class Bot:
                         delivering = True
         if delivering:
             self._wake_host()
-        return bool(changed)
+        return len(changed)

@@ -5,16 +5,14 @@ import shutil
 import signal
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 from sqlmodel import select
 
 from singular_engine.host.spool import Spool
 from singular_engine.host.state import State
-from singular_engine.shim import processes
-from singular_engine.shim.files import SpoolFiles, read_document
 from singular_engine.store.tables import AttemptRow, HostRow, TaskRow
-from tests.support import runner
+from tests.support import remains, runner
 from tests.support.world import Service, World
 
 HOST_TIMEOUT = 6
@@ -26,8 +24,10 @@ class Member(Service):
         return Spool.unfinished(State.of_app(self.home).work)
 
     def end_jobs(self):
-        for spool in self.spools():
-            processes.end_marked(read_document(SpoolFiles(spool.folder).started)["mark"])
+        while left := remains.processes(self):
+            for each in left:
+                with suppress(ProcessLookupError):
+                    os.kill(each.pid, signal.SIGKILL)
 
     def destroy(self):
         """The machine is gone, with its processes and its disk."""

@@ -43,12 +43,12 @@ class Sender:
 
     def send_next(self) -> float | None:
         """Sends the most urgent write that may go. Returns the seconds until the next look, or None if none is owed."""
-        with self._database.write() as session:
-            if not self._leads(session):
-                return None
-            row = self._next(session, time.time())
-            if row is None:
+        with self._database.read() as session:
+            if (row := self._next(session, time.time())) is None:
                 return self._pause(session, time.time())
+        with self._database.jot() as session:
+            if not self._leads(session) or (row := session.get(OutboxRow, row.number)) is None:
+                return None
             unclear, row.unclear = row.unclear, True
             said = log.bind(
                 run=outbox.run_behind(session, row), write=row.write.get("kind"), repo=row.repo, key=row.key

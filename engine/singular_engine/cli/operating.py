@@ -65,6 +65,7 @@ def auto(path: Path, max_usd: float | None, as_json: bool) -> int:
 @contextmanager
 def _sole_auto(place: Place) -> Iterator[bool]:
     """The tasks have one shared budget, which belongs to the `auto` that holds this lock."""
+    place.state.create()
     with (place.state.folder / "auto.lock").open("ab") as file:
         alone = False
         with suppress(BlockingIOError):

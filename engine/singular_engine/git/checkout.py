@@ -78,6 +78,9 @@ class Checkout:
         env = {name: value for name, value in self.objects.git.env.items() if name == "LD_LIBRARY_PATH"}
         return Command(name, (sys.executable, "-I", "-S", *map(str, paths)), cwd="/", timeout=600, env=env)
 
+    def record_nothing(self, commit: str) -> None:
+        installed.save(commit, {}, str(self.admin / "installed.json"), str(self.excludes))
+
     def sweep(self, install: Install, commit: str) -> bool:
         """Removes all that is neither installed nor the commit's. False when the install is no longer as it was."""
         known = installed.expected(_tracked(self.objects.files(commit)))

@@ -55,13 +55,16 @@ def outermost(stamps: Stamps) -> list[str]:
     return [path.removeprefix("tree/") for path in tops]
 
 
-def main(root: str, plan: str, output: str, excludes: str) -> None:
-    planned = json.loads(Path(plan).read_bytes())
-    stamps = record(Path(root), planned["tracked"])
+def save(commit: str, stamps: Stamps, output: str, excludes: str) -> None:
     patterns = ("/" + re.sub(r"[\\*?\[ ]", r"\\\g<0>", path).replace("\n", "?") for path in outermost(stamps))
     Path(excludes).write_bytes(os.fsencode("".join(f"{pattern}\n" for pattern in patterns)))
-    Path(f"{output}.new").write_text(json.dumps({"v": 1, "commit": planned["commit"], "stamps": stamps}))
+    Path(f"{output}.new").write_text(json.dumps({"v": 1, "commit": commit, "stamps": stamps}))
     Path(f"{output}.new").replace(output)
+
+
+def main(root: str, plan: str, output: str, excludes: str) -> None:
+    planned = json.loads(Path(plan).read_bytes())
+    save(planned["commit"], record(Path(root), planned["tracked"]), output, excludes)
 
 
 if __name__ == "__main__":

@@ -55,7 +55,7 @@ class Host:
         logs.label(host=self.id)
         self._membership = Membership(database, settings, self.id, serves)
         self._queue = JobQueue(database, state.folder / "jobs.db", self.id, settings)
-        self._reconciler = Reconciler(database, settings, state.work, self._queue, self.id)
+        self._reconciler = Reconciler(database, settings, state.work, self._queue, self.id, self.wake)
         sandbox = Sandbox(settings, private=(state.folder, *private))
         self._supervisor = Supervisor(
             database, settings, sandbox, state.work, remotes, lambda: tuple(secrets()), checkpoints=state.of_the_app
@@ -129,7 +129,6 @@ class Host:
                         outcome = self._supervisor.outcome(row)
                     if not self._stopping.is_set():
                         self._reconciler.finish(attempt_id, outcome)
-                        self.wake()
                     return
                 self._stopping.wait(OUTAGE_SECONDS)
         finally:

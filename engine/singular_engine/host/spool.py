@@ -2,26 +2,15 @@
 
 import fcntl
 import os
-import pickle
 import re
-import subprocess
-import sys
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from singular_engine.host import shims
 from singular_engine.shim import processes
 from singular_engine.shim.files import SpoolFiles, read_document, write_document
 from singular_engine.shim.job import Exit, Job
-
-# -I and -S keep the user's modules and site hooks out; our own folder comes after the standard library.
-_SHIM = (
-    *(sys.executable, "-I", "-S", "-X", "utf8", "-c"),
-    "import sys; sys.path.append(sys.argv[1]); from singular_engine.shim.main import main; "
-    "main(sys.argv[2], int(sys.argv[3]))",
-    str(Path(__file__).parents[2]),
-)
 
 
 class Spool:
@@ -70,7 +59,7 @@ class Spool:
                 mark = os.urandom(16).hex()
                 temps = [command.confinement.temp for command in job.commands if command.confinement.temp]
                 write_document(self._files.started, {"mark": mark, "temps": temps})
-                self._spawn(job, mark, lock)
+                shims.start(self._files, job, mark, lock)
 
     def wait(self) -> Exit | None:
         """How the job ended. None if it was lost, or never launched; none of its processes is then alive."""
@@ -99,25 +88,6 @@ class Spool:
                 os.write(wake, b"!")
             finally:
                 os.close(wake)
-
-    def _spawn(self, job: Job, mark: str, lock: int) -> None:
-        # Some builds of Python do not start without LD_LIBRARY_PATH.
-        env = {name: value for name, value in os.environ.items() if name == "LD_LIBRARY_PATH"}
-        with self._files.shim_log.open("wb") as log:
-            shim = subprocess.Popen(
-                (*_SHIM, self.folder, str(lock)),
-                cwd="/",
-                env=env | {processes.MARK_VARIABLE: mark},
-                stdin=subprocess.PIPE,
-                stdout=log,
-                stderr=log,
-                pass_fds=(lock,),
-                start_new_session=True,
-            )
-        threading.Thread(target=shim.wait, name="reap-shim", daemon=True).start()
-        assert shim.stdin
-        with suppress(BrokenPipeError), shim.stdin:  # a shim that died at birth is a lost attempt like any other
-            shim.stdin.write(pickle.dumps(job))
 
 
 def _check(job: Job) -> None:

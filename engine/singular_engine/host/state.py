@@ -70,17 +70,20 @@ class State:
                 file.write_text(f"{name}-{os.urandom(3).hex()}\n")
             return file.read_text("utf-8-sig").strip()
 
+    def create(self) -> None:
+        for folder in (self.home, self.folder):
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not (ignore := self.folder / ".gitignore").exists():
+            ignore.write_text("*\n")
+
     def open(self, *more: "Migrations") -> "Database":
         """The database, created or upgraded if need be. Call it before taking the host's lock."""
         from sqlalchemy.exc import DatabaseError
 
         from singular_engine.store.migrate import ENGINE
 
-        for folder in (self.home, self.folder):
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.create()
         with self._setting_up():
-            if not (ignore := self.folder / ".gitignore").exists():
-                ignore.write_text("*\n")
             database = self._connect()
             try:
                 self._upgrade(database, (ENGINE, *more))

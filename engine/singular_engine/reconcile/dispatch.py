@@ -45,6 +45,8 @@ _GATING = {
     Purpose.MERGE: "Running the gate on the merged tasks.",
 }
 
+_GRAPHS_DUE = select(GraphRow.run_id).where(col(GraphRow.due).is_(True), col(GraphRow.delegated).is_(True))
+
 
 @dataclass
 class Effects:
@@ -53,6 +55,7 @@ class Effects:
     started: list[AttemptRow] = field(default_factory=list)
     cancelled: list[AttemptRow] = field(default_factory=list)
     changed: bool = False
+    waiting: bool = False  # a task has not gone straight on, and may need a timer or tidying
 
 
 class Dispatch:
@@ -71,15 +74,14 @@ class Dispatch:
         session = self._session
         if first:
             self._guarded(first, self._settle)
-        graphs_due = select(GraphRow.run_id).where(col(GraphRow.due).is_(True), col(GraphRow.delegated).is_(True))
         while True:
             while task := shares.next_in_line(session, self._fleet):
                 self._guarded(task, self._settle)
-            for run_id in session.exec(graphs_due).all():
+            for run_id in session.exec(_GRAPHS_DUE).all():
                 self._guarded(session.get_one(TaskRow, (run_id, GOAL_TASK)), self._cycle)
             # What the scheduler has just told a task is due at once.
-            due = select(TaskRow).where(col(TaskRow.wake_at) <= time.time()).order_by(col(TaskRow.wake_at))
-            if not (tasks := session.exec(due).all()):
+            woken = select(TaskRow).where(col(TaskRow.wake_at) <= time.time()).order_by(col(TaskRow.wake_at))
+            if not (tasks := session.exec(woken).all()):
                 return self._effects
             for task in tasks:
                 self._guarded(task, self._settle)
@@ -90,6 +92,7 @@ class Dispatch:
             run = runs.row(self._session, task.run_id)
             if culprit in self._poisoned:
                 set_aside(self._session, run, task)
+                self._effects.waiting = True
             else:
                 step(run, task)
 
@@ -117,6 +120,7 @@ class Dispatch:
             entry = ledger.append(session, run, action, task_id=task.id)
             facts = replace(facts, history=History((*facts.history.events, entry)))
             task.untidy = isinstance(action, Stopped) and action.status.finished
+        self._effects.waiting |= not isinstance(action, Start)
         match action:
             case Cancel() if task.attempt_id:
                 attempt = session.get_one(AttemptRow, task.attempt_id)
@@ -169,6 +173,17 @@ class Dispatch:
         journal.note(
             self._session, "attempt started", run=task.run_id, task=task.id, attempt=attempt.id, host=task.host
         )
+
+
+def due(session: Session, host_id: str, disk_full: bool) -> bool:
+    """Whether a dispatch would change anything. Asking takes no turn at writing, which all hosts share."""
+    wake_at, fleet = next_wake(session), Fleet.of(session)
+    return bool(
+        (wake_at and wake_at <= time.time())
+        or (host_id in fleet.hosts and fleet.hosts[host_id].disk_full != disk_full)
+        or shares.next_in_line(session, fleet)
+        or session.exec(_GRAPHS_DUE).first()
+    )
 
 
 def next_wake(session: Session) -> float | None:

@@ -15,7 +15,7 @@ from singular_engine.host.spool import Spool
 from singular_engine.model.agent import Fault
 from singular_engine.model.events import Interrupted
 from singular_engine.reconcile import conditions, recover
-from singular_engine.reconcile.dispatch import Dispatch, Effects, next_wake
+from singular_engine.reconcile.dispatch import Dispatch, Effects, due, next_wake
 from singular_engine.reconcile.quarantine import Culprit, PoisonedError
 from singular_engine.reconcile.record import record
 from singular_engine.settings import Settings
@@ -29,15 +29,27 @@ log = structlog.get_logger()
 
 
 class Reconciler:
-    def __init__(self, database: Database, settings: Settings, work: Path, queue: JobQueue, host_id: str) -> None:
+    def __init__(
+        self,
+        database: Database,
+        settings: Settings,
+        work: Path,
+        queue: JobQueue,
+        host_id: str,
+        wake: Callable[[], None],
+    ) -> None:
         self._database, self._settings, self._work = database, settings, work
-        self._queue, self._host_id = queue, host_id
+        self._queue, self._host_id, self._wake = queue, host_id, wake
         self._turn = threading.Lock()  # a decision and its effects are never interleaved with another's
         self._unattended: set[tuple[str, int]] = set()
 
     def advance(self) -> float | None:
         """Moves on whatever is due, and says when something next will be."""
-        self._pass(lambda session: None)
+        full = conditions.disk_full(self._settings, conditions.free_mb(self._settings))
+        with self._database.read() as session:
+            wanted = due(session, self._host_id, full)
+        if wanted:
+            self._pass(lambda session: None)
         with self._database.read() as session:
             called_off = [each for each in recover.open_attempts(session, self._host_id) if each.cancelled]
             wake_at = next_wake(session)
@@ -110,8 +122,13 @@ class Reconciler:
     def _apply(self, effects: Effects) -> None:
         for attempt in effects.started:
             self._queue.submit(attempt.host, attempt.id, attempt.delivery)
-        for host_id in {attempt.host for attempt in (*effects.started, *effects.cancelled)}:
+        called = {attempt.host for attempt in (*effects.started, *effects.cancelled)}
+        for host_id in called - {self._host_id}:
             self._database.announce(host_id)
+        if self._host_id in called:
+            self._queue.poll()
+        if effects.waiting:
+            self._wake()
         if effects.changed:
             self._database.announce(hosts.CHANGES)
 

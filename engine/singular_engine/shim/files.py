@@ -2,7 +2,9 @@
 
 import json
 import subprocess
+from contextlib import suppress
 from dataclasses import asdict
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -63,6 +65,9 @@ def remove_tree(folder: Path) -> None:
     """A command may leave folders that are read-only, or nested too deep for `shutil.rmtree`."""
     if folder.is_symlink():
         folder.unlink(missing_ok=True)
+    with suppress(OSError):  # most are a command's unused `home` and `tmp`, which are not worth a process
+        for each in (*islice(folder.iterdir(), 3), folder):
+            each.rmdir()
     for argv in (("rm", "-rf"), ("chmod", "-R", "u+rwX"), ("rm", "-rf")):
         if folder.exists():
             subprocess.run((*argv, folder), env={"PATH": SYSTEM_PATH}, stderr=subprocess.DEVNULL, check=False)

@@ -24,10 +24,12 @@ _STOPPING = ((signal.SIGINT, 1.0), (signal.SIGTERM, 2.0), (signal.SIGKILL, 1.0))
 _NEVER_RAN = 127
 
 
-def main(folder: str, lock: int) -> None:
+def main(lock: int) -> None:
     began = time.monotonic()
     os.set_inheritable(lock, False)  # a child that held it could release it, or keep it after our death
-    job: Job = pickle.load(sys.stdin.buffer)
+    orders: tuple[str, str, Job] = pickle.load(sys.stdin.buffer)
+    folder, os.environ[processes.MARK_VARIABLE], job = orders
+    os.chdir(folder)  # which tells an operator whose shim this is
     if any(command.model and command.model.upstream.lower().startswith("https:") for command in job.commands):
         importlib.import_module("ssl")  # now, since an upgrade may replace our files while the job runs
     _reset_inheritance()

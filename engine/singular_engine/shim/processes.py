@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 MARK_VARIABLE = "SINGULAR_ATTEMPT_MARK"
-"""Set in the shim and in each process that it starts, so that they can be found when the shim is gone."""
+"""Set in each process that the shim starts, so that they can be found when the shim is gone."""
 
 LINUX = sys.platform == "linux"
 _PR_SET_CHILD_SUBREAPER = 36

@@ -54,6 +54,9 @@ def furnish(site: Site, checkout: Checkout, commit: str, prewarm: str | None, *,
         commands.append(_install(site, INSTALL, checkout, prewarm, commit, untouched))
         commands += _forget_secrets(site, checkout) if untouched else ()
         commands.append(check_out(site, "restore", checkout, commit))  # an install may rewrite a lock file
+    elif len(commands) == 1:  # nothing is installed, and the next use checks out again whatever became of this one
+        checkout.record_nothing(commit)
+        return commands
     return [*commands, checkout.recording("record", commit)]
 
 

@@ -120,7 +120,11 @@ def newest(session: Session, limit: int) -> list[Run]:
     ]
 
 
-def take_changed(session: Session, limit: int = 50) -> list[str]:
+def any_changed(session: Session) -> bool:
+    return session.exec(select(RunRow.id).where(col(RunRow.changed).is_(True)).limit(1)).first() is not None
+
+
+def take_changed(session: Session, limit: int) -> list[str]:
     """Runs that have changed since they were last taken. Act on them in the same transaction."""
     ids = list(session.exec(select(RunRow.id).where(col(RunRow.changed).is_(True)).limit(limit)))
     if ids:
