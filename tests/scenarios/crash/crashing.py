@@ -4,7 +4,7 @@ Whatever reaches a boundary waits there. The test's own thread does the killing,
 """
 
 import threading
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 from sqlmodel import col, select
@@ -53,11 +53,21 @@ class CrashingWorld(World):
             error.add_note(
                 "\n  ".join(("The server was killed at these boundaries, the latest last:", *map(str, self.kills)))
             )
+            self._clear_up()
             raise
         finally:
             self.github.faults.clear()
-            for kill in self._due:
-                kill.over.set()
+
+    def _clear_up(self):
+        """So that the next test has a server to itself."""
+        self.github.faults.clear()
+        self._count_due()
+        for arrival in (*self.turnstile.arrivals(), *(each for each, _ in self._stopped)):
+            arrival.let_through()
+        if self.service.process.poll() is not None:
+            self.service.start()
+        with suppress(TimeoutError):
+            self.service.abort_runs()
 
     def wait_for(self, condition):
         """Each kill gives the condition a new allowance of time."""
@@ -144,13 +154,18 @@ class CrashingWorld(World):
         self._inspect(self)
         self.github.hook_url = None  # another program may take the port
         self.service.kill()
+        self.kills += kills
+        self._count_due()
+
+    def _count_due(self):
         with self._lock:
-            self.kills += [*self._due, *kills]
+            self.kills += self._due
             while self._due:
                 self._due.pop().over.set()
 
     def _has_ended(self, attempt):
-        """Whatever else its job stops at is let through."""
+        """Whatever else its job stops at is let through, since the server is dead already."""
+        self._count_due()
         for each in self.turnstile.arrivals():
             if each.task_id == attempt.task_id:
                 each.let_through()

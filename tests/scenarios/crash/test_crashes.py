@@ -80,7 +80,7 @@ def test_the_stories_make_every_kind_of_attempt(survey):
 if ONLY is not None:
 
     @pytest.mark.parametrize("turn", range(PASSES))
-    @pytest.mark.parametrize("name", STORIES)
+    @pytest.mark.parametrize("name", [*reversed(STORIES)])
     def test_every_boundary(name, turn, tell, survey, record_property):
         def pick(boundary):
             """The seed deals a boundary's moments out among the passes."""
