@@ -1,4 +1,4 @@
-"""`singular hosts` and `singular drain`."""
+"""`singular hosts`, `singular health` and `singular drain`."""
 
 import time
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import Any
 
 from singular_engine.cli import terminal
 from singular_engine.cli.place import Place
-from singular_engine.errors import NotFoundError
+from singular_engine.errors import NotFoundError, SingularError
 from singular_engine.model.host import Presence
 from singular_engine.store import hosts
 from singular_engine.store.hosts import Fleet
@@ -26,6 +26,25 @@ def list_hosts(as_json: bool) -> None:
         terminal.say_table([("HOST", "ROLE", "STATE", "BUSY", "VERSION", "LAST HEARD"), *map(_line, found)])
     else:
         terminal.say(_NONE)
+
+
+def health(as_json: bool) -> bool:
+    problem = _ailment(Place.find(Path(), of_app=True))
+    if as_json:
+        terminal.say_json({"healthy": problem is None, "problem": problem})
+    else:
+        terminal.say(problem or "This host is up.")
+    return problem is None
+
+
+def _ailment(place: Place) -> str | None:
+    if not (place.state.folder.exists() and place.state.hosted()):
+        return f"No server or worker is running on {place.state.folder}."
+    try:
+        presence = {host["id"]: host["presence"] for host in _hosts(place)}.get(place.state.host_id, "starting")
+    except SingularError as error:
+        return str(error)
+    return None if presence == Presence.UP else f"This host is {presence}."
 
 
 def drain(host_id: str | None, undo: bool, as_json: bool) -> None:

@@ -54,6 +54,15 @@ def hosts(as_json: Json = False) -> None:
 
 
 @app.command(rich_help_panel=_HOSTS)
+def health(as_json: Json = False) -> None:
+    """Exit with 0 if the server or worker on this SINGULAR_HOME is running and reaches its database, or else 1."""
+    from singular_bot import hosts_command
+
+    if not hosts_command.health(as_json):
+        raise typer.Exit(1)
+
+
+@app.command(rich_help_panel=_HOSTS)
 def drain(
     host: Annotated[str | None, typer.Argument(metavar="[HOST]", help="By default, this one.")] = None,
     undo: Annotated[bool, typer.Option("--undo", help="Let it take work again.")] = False,
