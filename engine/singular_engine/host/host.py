@@ -25,6 +25,7 @@ from singular_engine.settings import Settings
 from singular_engine.store import hosts
 from singular_engine.store.database import Database, DatabaseDownError
 from singular_engine.store.migrate import Migrations
+from singular_engine.versions.pin import running_version
 
 LOGS = "logs"  # a topic of `Database.announce`: the logs of an attempt in flight have grown
 SHIPPING_SECONDS = 1
@@ -93,6 +94,7 @@ class Host:
                 thread.start()
                 held.callback(thread.join, 10)  # the job queue waits out an outage, and a stop must not
             self._held = held.pop_all()
+        log.info("host started", version=running_version())
 
     def wake(self) -> None:
         self._state.wake()

@@ -2,6 +2,7 @@
 
 import fcntl
 import hashlib
+import logging
 import os
 import re
 import socket
@@ -118,7 +119,8 @@ class State:
             with database.read() as session:
                 if database.shared and (names := ", ".join(hosts.running(session))):
                     raise ConfigurationError(f"An older Singular is still running on {names}. Stop every host first.")
-            database.back_up("-".join(("format", *(each.current(database) or "none" for each in series))))
+            backup = database.back_up("-".join(("format", *(each.current(database) or "none" for each in series))))
+            logging.getLogger(__name__).info("upgrading the database", extra={"fields": {"backup": backup}})
         for each in pending:
             each.apply(database)
 

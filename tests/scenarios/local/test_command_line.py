@@ -95,6 +95,7 @@ def test_a_run_makes_a_branch_and_touches_nothing_else_of_the_users(local):
     assert f"Branch: {branch}\n" in done.stdout
     assert "Your uncommitted changes are left out" in done.stderr
     assert "  Gate on the change: passed\n" in done.stderr
+    assert f"attempt started      run={run['id']} " in (local.root / ".singular-state/host.log").read_text()
     assert (local.read(run, "answer"), local.git("rev-parse", f"{branch}^", "HEAD")) == ("42", f"{head}\n{head}")
     assert checkout(local) == before
     assert not (local.folder / "hooked").exists()

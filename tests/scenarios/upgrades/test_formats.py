@@ -44,7 +44,9 @@ def test_runs_in_flight_are_finished_once(fixture, database, tmp_path, request):
         backups = {each.name: formats.versions(each) for each in server.file.parent.glob("singular.db.format-*[0-9]")}
         migrated = formats.versions(server.file) != old
         assert backups == ({f"singular.db.format-{'-'.join(old)}": old} if migrated else {})
-        assert "Traceback" not in server.log.read_text()
+        log = server.log.read_text()
+        assert "Traceback" not in log
+        assert ("upgrading the database" in log) == (migrated and not url)
 
 
 def assert_ended(world, ending):
