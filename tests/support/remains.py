@@ -11,6 +11,7 @@ class Process:
     pid: int
     parent: int
     argv: tuple[str, ...]
+    cwd: str
 
     @property
     def is_shim(self):
@@ -23,9 +24,10 @@ def processes(service):
     for entry in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
             argv = tuple(os.fsdecode((entry / "cmdline").read_bytes()).split("\0")[:-1])
-            if any(work in each for each in (*argv, str((entry / "cwd").readlink()))):
+            cwd = str((entry / "cwd").readlink())
+            if any(work in each for each in (*argv, cwd)):
                 parent = (entry / "stat").read_bytes().rpartition(b")")[2].split()[1]
-                found.append(Process(int(entry.name), int(parent), argv))
+                found.append(Process(int(entry.name), int(parent), argv, cwd))
     return found
 
 

@@ -16,9 +16,9 @@ read -r ticket < /proc/sys/kernel/random/uuid
 [ -e {folder}/open ] || echo "$ticket $* $PWD" > {folder}/arrivals
 until [ -e {folder}/"$ticket" ] || [ -e {folder}/open ] || [ ! -d {folder} ]; do sleep 0.05; done
 """
-# A fetch names no task, but its parent, the shim, does.
+# A fetch names no task, but the folder of its parent, the shim, does.
 _GIT = """#!/bin/sh
-case $2 in fetch | push | commit-tree) {folder}/stop "$2" "$1" $(grep -z /runs/ /proc/$PPID/cmdline) < /dev/null ;; esac
+case $2 in fetch | push | commit-tree) {folder}/stop "$2" "$1" "$(readlink /proc/$PPID/cwd)" < /dev/null ;; esac
 exec {git} "$@"
 """
 _TASK = re.compile(r"/runs/([^/]+)/([^/]+)/")

@@ -14,7 +14,7 @@ from singular_bot.github.payloads import EVENTS
 from singular_bot.reports.outbox import OutboxRow
 from singular_engine.store.tables import AttemptRow, RunRow
 from tests.scenarios.crash import boundaries
-from tests.scenarios.crash.boundaries import BEFORE, DOWN, ENDED, HEARD, RESENT, UNHEARD, Boundary
+from tests.scenarios.crash.boundaries import BEFORE, DOWN, ENDED, HEARD, IN_SERVER, RESENT, UNHEARD, Boundary
 from tests.support import remains
 from tests.support.world import World
 
@@ -140,6 +140,7 @@ class CrashingWorld(World):
                 arrival.let_through()
                 return False
             self._kill(kill)
+            assert kill.moment == IN_SERVER or self._is_running(attempt), "the shim died with the server"
             if kill.moment == ENDED:
                 arrival.let_through()
                 self.github.wait_for(lambda: self._has_ended(attempt))
@@ -171,8 +172,10 @@ class CrashingWorld(World):
                 each.let_through()
             else:
                 self._stopped.append((each, self._attempt_of(each)))
-        shims = (each for each in remains.processes(self.service) if each.is_shim)
-        return not any(attempt.id in argument for shim in shims for argument in shim.argv)
+        return not self._is_running(attempt)
+
+    def _is_running(self, attempt):
+        return any(each.is_shim and attempt.id in each.cwd for each in remains.processes(self.service))
 
     def _attempt_of(self, arrival):
         its = select(AttemptRow).where(AttemptRow.run_id == arrival.run_id, AttemptRow.task_id == arrival.task_id)
