@@ -1,28 +1,29 @@
 """Stores deliveries. All that arrive during one commit share the next, so a burst costs few disk syncs."""
 
-import queue
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 
-from pydantic import Field
+from pydantic import BaseModel, Field
 from sqlalchemy.dialects import postgresql, sqlite
 
 from singular_bot.database import DeliveryRow
-from singular_bot.github.resources import Resource
 from singular_engine.store.database import Database
 
-MAX_BATCH = 500
+BURST = 8  # deliveries that queued up behind one commit
+BURST_SECONDS = 0.2
 
 
-class _Numbered(Resource):
+class _Numbered(BaseModel):
     id: int = Field(0, ge=0, lt=2**63)
 
 
-class _Envelope(Resource):
-    repository: _Numbered = _Numbered()
+class _Envelope(BaseModel):
+    """Not a `Resource`, whose validator would have the whole body made into Python objects."""
+
+    repository: _Numbered | None = None
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,15 @@ class Arrival:
     @classmethod
     def read(cls, guid: str, event: str, body: bytes) -> "Arrival":
         """Raises pydantic's `ValidationError` unless the body is a JSON object."""
-        return cls(guid, event, _Envelope.model_validate_json(body).repository.id, body)
+        repository = _Envelope.model_validate_json(body).repository
+        return cls(guid, event, repository.id if repository else 0, body)
+
+
+class _Batch:
+    def __init__(self) -> None:
+        self.arrivals: list[Arrival] = []
+        self.stored: Future[None] = Future()
+        self.stored.set_running_or_notify_cancel()  # a sender who hangs up does not take the delivery back
 
 
 class Recorder:
@@ -45,42 +54,49 @@ class Recorder:
         self._unless_known = (postgresql.insert if database.shared else sqlite.insert)(
             DeliveryRow
         ).on_conflict_do_nothing()
-        self._waiting: queue.SimpleQueue[tuple[Arrival, Future[None]] | None] = queue.SimpleQueue()
+        self._changed = threading.Condition()
+        self._next = _Batch()
+        self._stopping = False
+        self._burst_until = 0.0
         self._thread = threading.Thread(target=self._work, name="recorder", daemon=True)
 
     def start(self) -> None:
         self._thread.start()
 
     def stop(self) -> None:
-        self._waiting.put(None)
+        with self._changed:
+            self._stopping = True
+            self._changed.notify()
         self._thread.join()
 
     def record(self, arrival: Arrival) -> Future[None]:
-        """Done once the delivery is on disk, or is found to be there already."""
-        stored: Future[None] = Future()
-        stored.set_running_or_notify_cancel()  # a sender who hangs up does not take the delivery back
-        self._waiting.put((arrival, stored))
-        return stored
+        """Done once the delivery is on disk, or is found to be there already. A commit's deliveries share it."""
+        with self._changed:
+            self._next.arrivals.append(arrival)
+            self._changed.notify()
+            return self._next.stored
+
+    def in_burst(self) -> bool:
+        return time.monotonic() < self._burst_until
 
     def _work(self) -> None:
         while True:
-            taken = [self._waiting.get()]
-            while len(taken) < MAX_BATCH and not self._waiting.empty():
-                taken.append(self._waiting.get())
-            if batch := [each for each in taken if each]:
-                self._commit(batch)
-            if None in taken:
+            with self._changed:
+                self._changed.wait_for(lambda: self._next.arrivals or self._stopping)
+                batch, self._next = self._next, _Batch()
+            if not batch.arrivals:
                 return
+            if len(batch.arrivals) >= BURST:
+                self._burst_until = time.monotonic() + BURST_SECONDS
+            self._commit(batch)
 
-    def _commit(self, batch: list[tuple[Arrival, Future[None]]]) -> None:
+    def _commit(self, batch: _Batch) -> None:
         try:
-            self._insert([arrival for arrival, _ in batch])
+            self._insert(batch.arrivals)
         except Exception as error:
-            for _, stored in batch:
-                stored.set_exception(error)
+            batch.stored.set_exception(error)
         else:
-            for _, stored in batch:
-                stored.set_result(None)
+            batch.stored.set_result(None)
             self._on_stored()
 
     def _insert(self, arrivals: list[Arrival]) -> None:

@@ -5,6 +5,7 @@ import hashlib
 import hmac
 import re
 from collections.abc import Callable
+from functools import lru_cache
 from urllib.parse import unquote_to_bytes
 
 import structlog
@@ -38,6 +39,7 @@ class Webhook:
         self._recorder = recorder
         self._secret = secret  # None until the App is registered
         self._unverified = 0
+        self._awaitable = lru_cache(1)(asyncio.wrap_future)  # so that a commit wakes the event loop once
 
     async def receive(self, request: Request) -> Response:
         try:
@@ -87,7 +89,7 @@ class Webhook:
         if body.startswith(b"payload="):  # the webhook's content type is set to "form"
             body = unquote_to_bytes(body.removeprefix(b"payload=").replace(b"+", b" "))
         try:
-            await asyncio.wrap_future(self._recorder.record(Arrival.read(guid, event, body)))
+            await self._awaitable(self._recorder.record(Arrival.read(guid, event, body)))
         except ValidationError:
             raise _Refused(400, "The body is not the JSON object of a GitHub event.") from None
         except (DatabaseDownError, SQLAlchemyError) as error:

@@ -8,19 +8,41 @@ from contextlib import contextmanager
 
 import uvicorn
 from starlette.types import ASGIApp
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from singular_engine.errors import ConfigurationError
 
 BACKLOG = 2048
+MAX_HEAD_BYTES = 64 * 1024
 STOP_SECONDS = 3
+
+
+class _Http(HttpToolsProtocol):
+    """The fast parser would keep a request's address and headers in memory however long they grew."""
+
+    _head_bytes = 0
+
+    def data_received(self, data: bytes) -> None:
+        self._head_bytes += len(data)
+        super().data_received(data)
+        if self._head_bytes > MAX_HEAD_BYTES and not self.transport.is_closing():
+            self.send_400_response("The request's headers are over 64 KB.")
+
+    def on_body(self, body: bytes) -> None:
+        self._head_bytes = 0
+        super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        self._head_bytes = 0
+        super().on_message_complete()
 
 
 def bind(host: str, port: int) -> socket.socket:
     if not 0 <= port <= 65535:
         raise ConfigurationError(f"{port} is not a port. Give --port a number from 0 to 65535.")
     try:
-        family, kind, protocol, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
-        bound = socket.create_server(address, family=family, backlog=BACKLOG)
+        family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
+        return socket.create_server(address, family=family, backlog=BACKLOG)
     except UnicodeError:
         raise ConfigurationError(f"{host!r} is not a host name. Check --host.") from None
     except OSError as error:
@@ -31,8 +53,6 @@ def bind(host: str, port: int) -> socket.socket:
         raise ConfigurationError(
             f"Cannot listen on {host}:{port}: {error.strerror}. Check --host and --port."
         ) from None
-    # asyncio turns Nagle's delay off only on a socket that names TCP as its protocol.
-    return socket.socket(family, kind, protocol, bound.detach())
 
 
 def url_of(bound: socket.socket) -> str:
@@ -47,6 +67,8 @@ def listening(application: ASGIApp, bound: socket.socket) -> Iterator[None]:
     config = uvicorn.Config(
         application,
         lifespan="off",
+        http=_Http,
+        loop="uvloop",
         ws="none",
         backlog=BACKLOG,
         log_config=None,

@@ -1,4 +1,5 @@
 import hmac
+import socket
 from concurrent.futures import wait
 from urllib.parse import urlencode
 
@@ -6,11 +7,12 @@ import httpx
 import pytest
 from sqlalchemy import event, text
 from starlette.applications import Starlette
+from starlette.responses import Response
 from starlette.routing import Route
 
 from singular_bot.intake.recorder import Arrival
 from singular_bot.intake.webhook import MAX_BODY_BYTES, Webhook
-from singular_bot.web.listener import bind, listening, url_of
+from singular_bot.web.listener import MAX_HEAD_BYTES, bind, listening, url_of
 
 SECRET = "It's a Secret to Everybody"
 BODY = '{"action": "labeled", "repository": {"id": 3804004623172239366}, "note": "1+1 é"}'.encode()
@@ -76,6 +78,18 @@ def test_the_limit_is_25_mb_however_the_body_is_sent(post):
     assert post(largest) == 202
     assert post(largest + b" ") == 413
     assert post(iter([largest, b" "]), signature=sign(b"")) == 413
+
+
+@pytest.mark.parametrize("start", [b"POST /", b"POST / HTTP/1.1\r\nCookie: "])
+def test_headers_that_go_on_and_on_are_refused(start):
+    with (
+        bind("127.0.0.1", 0) as bound,
+        listening(Response(), bound),
+        socket.create_connection(bound.getsockname(), timeout=30) as client,
+    ):
+        client.sendall(start.ljust(MAX_HEAD_BYTES + 1, b"x"))
+
+        assert client.recv(12) == b"HTTP/1.1 400"
 
 
 def test_a_delivery_that_cannot_be_stored_is_not_acknowledged(post, database):
