@@ -62,7 +62,9 @@ class Server:
         settings, database = self._settings, self.database
         bot = Bot(app, database, settings, self.worker.host.wake, self._leads)
         handler = _minding_moves(app, bot.handle)
-        inbox = Inbox(database, handler, self._after_effect, settings.backoff_seconds, self._leads)
+        inbox = Inbox(
+            database, handler, self._after_effect, settings.backoff_seconds, self._leads, self._recorder.in_burst
+        )
         database.subscribe(hosts.CHANGES, bot.wake)
         database.subscribe(DELIVERIES, inbox.wake)
         database.subscribe(hosts.HOSTS, inbox.wake)  # we may have taken the lead

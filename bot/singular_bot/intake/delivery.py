@@ -21,6 +21,17 @@ class Delivery:
 Effect = Callable[[Session], str]
 """Writes rows in the transaction that marks the delivery done, does no I/O, and says in a few words what it did."""
 
+
+@dataclass(frozen=True)
+class NoEffect:
+    """The effect that writes nothing, and so needs no transaction of its own."""
+
+    outcome: str
+
+    def __call__(self, _session: Session) -> str:
+        return self.outcome
+
+
 Handler = Callable[[Delivery], Effect]
 """Only reads, since it may be called again. Called for one delivery of a repository at a time, on several threads."""
 

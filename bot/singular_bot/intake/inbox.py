@@ -7,12 +7,13 @@ from collections.abc import Callable
 import structlog
 from pydantic import ValidationError
 from sqlalchemy import ColumnElement
-from sqlmodel import Session, col, select, update
+from sqlmodel import Session, col, update
 
 from singular_bot.database import DeliveryRow
 from singular_bot.github.errors import GitHubError, NotFound, NotInstalled, RateLimited
 from singular_bot.github.payloads import EVENTS
-from singular_bot.intake.delivery import NO_INTEREST, Delivery, Effect, Handler, Later
+from singular_bot.intake.backlog import Backlog, Pending
+from singular_bot.intake.delivery import NO_INTEREST, Delivery, Effect, Handler, Later, NoEffect
 from singular_bot.lead import Leads, alone
 from singular_engine.store import journal
 from singular_engine.store.database import Database, is_outage
@@ -21,7 +22,6 @@ LANES = 4  # repositories at once, so that one slow answer from GitHub holds up 
 LONGEST_BACKOFF_SECONDS = 120
 MAX_FAILURES = 720  # about a day of them
 MAX_NOT_FOUND = 3  # GitHub may announce a thing just before it can be read
-IDLE_SECONDS = 30  # only a safety net: whoever stores a delivery says so
 STOP_SECONDS = 3
 
 log = structlog.get_logger()
@@ -35,14 +35,13 @@ class Inbox:
         on_applied: Callable[[], None],
         backoff_seconds: float,
         leads: Leads = alone,
+        in_burst: Callable[[], bool] = bool,
     ) -> None:
-        self._leads = leads
+        self._backlog = Backlog(database, leads, in_burst)
         self._database = database
         self._handler = handler
         self._on_applied = on_applied
         self._backoff_seconds = backoff_seconds
-        self._changed = threading.Condition()
-        self._busy: set[int] = set()  # repositories with a delivery in hand
         self._stopping = threading.Event()
         self._threads = [threading.Thread(target=self._work, name="inbox", daemon=True) for _ in range(LANES)]
 
@@ -51,13 +50,12 @@ class Inbox:
             thread.start()
 
     def wake(self) -> None:
-        with self._changed:
-            self._changed.notify_all()
+        self._backlog.wake()
 
     def stop(self) -> None:
         """Does not wait out a handler that GitHub keeps waiting. Its delivery is handled after the next start."""
         self._stopping.set()
-        self.wake()
+        self._backlog.close()
         deadline = time.monotonic() + STOP_SECONDS
         for thread in self._threads:
             thread.join(max(deadline - time.monotonic(), 0))
@@ -65,35 +63,19 @@ class Inbox:
     def _work(self) -> None:
         while not self._stopping.is_set():
             try:
-                if row := self._take():
+                if row := self._backlog.take():
+                    handled = False
                     try:
                         self._handle(row)
+                        handled = True
                     finally:
-                        with self._changed:
-                            self._busy.discard(row.repository_id)
+                        self._backlog.release(row, handled)
             except Exception as error:
                 if not is_outage(error):  # which the host reports
                     log.exception("inbox failed")
                 self._stopping.wait(self._backoff_seconds)
 
-    def _take(self) -> DeliveryRow | None:
-        """The next delivery that is due, or None after waiting for a change."""
-        with self._changed:
-            if self._stopping.is_set():
-                return None
-            pending = col(DeliveryRow.due_at).is_not(None), col(DeliveryRow.repository_id).not_in(self._busy)
-            first = select(DeliveryRow).where(*pending).order_by(col(DeliveryRow.due_at), col(DeliveryRow.number))
-            with self._database.read() as session:
-                row = session.exec(first.limit(1)).first() if self._leads(session) else None
-            wait = row.due_at - time.time() if row and row.due_at else IDLE_SECONDS
-            if row and wait <= 0:
-                self._busy.add(row.repository_id)
-                self._changed.notify()  # another lane takes over the watch
-                return row
-            self._changed.wait(min(wait, IDLE_SECONDS))
-            return None
-
-    def _handle(self, row: DeliveryRow) -> None:
+    def _handle(self, row: Pending) -> None:
         try:
             effect = self._read(row)
             if self._stopping.is_set():
@@ -108,56 +90,55 @@ class Inbox:
                 raise
             if not self._stopping.is_set():
                 self._fail(row, error)
-        else:
-            self._on_applied()
 
-    def _read(self, row: DeliveryRow) -> Effect:
+    def _read(self, row: Pending) -> Effect:
         try:
-            event = EVENTS[row.event].model_validate_json(row.body or b"")
+            event = EVENTS[row.event].model_validate_json(self._backlog.body(row))
         except ValidationError as error:
             place = ".".join(map(str, error.errors()[0]["loc"]))
-            return _only_saying(f"ignored: the payload is not understood at {place}")
+            return NoEffect(f"ignored: the payload is not understood at {place}")
         try:
             return self._handler(Delivery(row.guid, row.event, event, row.received_at))
         except NotInstalled as error:
-            return _only_saying(f"ignored: {error}")
+            return NoEffect(f"ignored: {error}")
 
-    def _finish(self, row: DeliveryRow, effect: Effect) -> None:
+    def _finish(self, row: Pending, effect: Effect) -> None:
+        if isinstance(effect, NoEffect):
+            self._backlog.dismiss(row, effect.outcome)
+            return
+        self._backlog.settle()  # or after a crash, earlier deliveries would be judged by what this one has done
         with self._database.write() as session:
             if not _change(session, row, due_at=None):  # another server took the lead meanwhile, and has acted on it
                 return
             outcome = effect(session)
             session.exec(update(DeliveryRow).where(_is(row)).values(body=None, outcome=outcome))
             touched = journal.runs_noted(session)
-        say = log.debug if outcome.endswith(NO_INTEREST) else log.info
         for run_id in touched or [None]:
-            say("delivery handled", run=run_id, delivery=row.guid, name=row.event, outcome=outcome)
+            row.log(outcome, run_id)
+        if not outcome.endswith(NO_INTEREST):
+            self._on_applied()
 
-    def _fail(self, row: DeliveryRow, error: Exception) -> None:
+    def _fail(self, row: Pending, error: Exception) -> None:
         failures = row.failures + 1
         expected = isinstance(error, GitHubError)
         cause = str(error) if expected else type(error).__name__
         log.warning("delivery failed", delivery=row.guid, failures=failures, cause=cause, exc_info=not expected)
         if failures >= (MAX_NOT_FOUND if isinstance(error, NotFound) else MAX_FAILURES):
-            self._finish(row, _only_saying(f"given up: {cause}"))
+            self._finish(row, NoEffect(f"given up: {cause}"))
         else:
             backoff = min(self._backoff_seconds * 2 ** min(row.failures, 20), LONGEST_BACKOFF_SECONDS)
             self._postpone(row, backoff, failures=failures, outcome=f"failing: {cause}")
 
-    def _postpone(self, row: DeliveryRow, seconds: float, **values: object) -> None:
+    def _postpone(self, row: Pending, seconds: float, **values: object) -> None:
         with self._database.write() as session:
             _change(session, row, due_at=time.time() + seconds, **values)
 
 
-def _only_saying(outcome: str) -> Effect:
-    return lambda _session: outcome
-
-
-def _is(row: DeliveryRow) -> ColumnElement[bool]:
+def _is(row: Pending) -> ColumnElement[bool]:
     return col(DeliveryRow.number) == row.number
 
 
-def _change(session: Session, row: DeliveryRow, **values: object) -> bool:
+def _change(session: Session, row: Pending, **values: object) -> bool:
     """False, with nothing changed, when the delivery is done already."""
     pending = update(DeliveryRow).where(_is(row), col(DeliveryRow.due_at).is_not(None))
     return bool(session.exec(pending.values(**values)).rowcount)

@@ -10,7 +10,7 @@ from singular_bot.github.app import GitHubApp
 from singular_bot.github.payloads import RepositoryEvent
 from singular_bot.github.repository import Repository
 from singular_bot.github.resources import Pull
-from singular_bot.intake.delivery import Delivery, Effect, Later
+from singular_bot.intake.delivery import Delivery, Effect, Later, NoEffect
 from singular_bot.reports import outbox
 from singular_bot.reports.outbox import Priority
 from singular_bot.reports.writes import PutComment
@@ -120,4 +120,4 @@ def current(session: Session, work: Work) -> Work:
 
 
 def ignored(why: str) -> Effect:
-    return lambda _session: f"ignored: {why}"
+    return NoEffect(f"ignored: {why}")

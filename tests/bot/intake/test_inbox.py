@@ -2,18 +2,23 @@ import json
 import threading
 
 import pytest
+from sqlalchemy import event
+from sqlmodel import col, select
 
-from singular_bot.database import CatchUpRow
+from singular_bot.database import CatchUpRow, DeliveryRow
 from singular_bot.github.errors import NotFound, NotInstalled, RateLimited, Unavailable
-from singular_bot.intake.delivery import Later
+from singular_bot.intake.backlog import BATCH, USUAL_BODY_BYTES
+from singular_bot.intake.delivery import Later, NoEffect
 from singular_bot.intake.inbox import Inbox
 from singular_bot.intake.recorder import Arrival
+from singular_engine.store.database import DatabaseDownError
 
 
 @pytest.fixture
 def deliver(recorder):
-    def store(guid, repository=1, event="repository"):
-        recorder.record(Arrival.read(guid, event, json.dumps({"repository": {"id": repository}}).encode())).result()
+    def store(guid, repository=1, event="repository", size=0):
+        body = json.dumps({"repository": {"id": repository}}).encode().rjust(size)
+        recorder.record(Arrival.read(guid, event, body)).result()
 
     return store
 
@@ -22,8 +27,8 @@ def deliver(recorder):
 def start(database):
     started = []
 
-    def start_with(handler):
-        started.append(Inbox(database, handler, lambda: None, backoff_seconds=0.01))
+    def start_with(handler, **how):
+        started.append(Inbox(database, handler, lambda: None, backoff_seconds=0.01, **how))
         started[-1].start()
         return started[-1]
 
@@ -151,3 +156,55 @@ def test_a_delivery_that_a_new_leader_has_handled_is_not_acted_on_again(deliver,
     old.wake()
 
     assert (outcomes("two"), effects) == ({"one": "done", "two": "late"}, ["two"])
+
+
+@pytest.mark.parametrize("in_burst", [False, True])
+def test_deliveries_that_change_nothing_share_their_commits(database, deliver, start, outcomes, rows, in_burst):
+    guids, seen, commits = [str(number) for number in range(BATCH + 20)], [], []
+    for guid in guids:
+        deliver(guid)
+    event.listen(database.engine, "commit", commits.append)
+    start(lambda delivery: seen.append(delivery.guid) or NoEffect(delivery.guid), in_burst=lambda: in_burst)
+
+    assert outcomes(*guids) == {guid: guid for guid in guids}
+    assert (seen, {row.body for row in rows()}) == (guids, {None})
+    assert len(commits) <= 4
+
+
+def test_no_effect_is_committed_while_an_earlier_delivery_could_come_again(deliver, start, outcomes):
+    def name_the_pending(session):
+        return str(session.exec(select(DeliveryRow.guid).where(col(DeliveryRow.due_at).is_not(None))).all())
+
+    deliver("idle")
+    deliver("acting")
+    start(lambda delivery: NoEffect("ignored") if delivery.guid == "idle" else name_the_pending)
+
+    assert outcomes("acting") == {"idle": "ignored", "acting": "[]"}
+
+
+def test_a_delivery_keeps_its_place_through_an_outage_of_the_database(deliver, start, outcomes):
+    seen = []
+
+    def handler(delivery):
+        seen.append(delivery.guid)
+        if len(seen) == 1:
+            raise DatabaseDownError("Away.")
+        return done
+
+    deliver("one")
+    deliver("two")
+    start(handler)
+    outcomes("one", "two")
+
+    assert seen == ["one", "one", "two"]
+
+
+def test_a_slow_repository_with_a_long_queue_holds_up_no_other(deliver, start, outcomes):
+    answer = threading.Event()
+    for number in range(BATCH + 1):
+        deliver(f"slow {number}")
+    deliver("large", repository=2, size=USUAL_BODY_BYTES + 1)
+    start(lambda delivery: (delivery.guid == "large" or answer.wait()) and NoEffect("read"))
+
+    assert outcomes("large") == {"large": "read"}
+    answer.set()

@@ -1,0 +1,145 @@
+"""The stored deliveries that are due, handed out in order, one at a time for each repository.
+
+Most deliveries change nothing. They are read and settled in batches, or each would cost a query and a disk sync.
+"""
+
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import structlog
+from sqlalchemy import bindparam, case, func, select, update
+from sqlalchemy.orm import class_mapper
+
+from singular_bot.database import DeliveryRow
+from singular_bot.intake.delivery import NO_INTEREST
+from singular_bot.lead import Leads
+from singular_engine.store.database import Database
+
+BATCH = 100
+USUAL_BODY_BYTES = 64 * 1024  # a larger one is read only when its turn comes
+IDLE_SECONDS = 30  # only a safety net: whoever stores a delivery says so
+YIELD_SECONDS = 0.25  # between two batches during a burst. GitHub waits ten seconds for its answer, and never retries
+
+log = structlog.get_logger()
+
+_row = class_mapper(DeliveryRow).local_table.columns
+_FIRST = (
+    select(
+        *_row["number", "guid", "event", "repository_id", "received_at", "due_at", "failures"],
+        case((func.length(_row.body) <= USUAL_BODY_BYTES, _row.body)).label("body"),
+    )
+    .where(_row.due_at.is_not(None), _row.repository_id.not_in(bindparam("busy", expanding=True)))
+    .order_by(_row.due_at, _row.number)
+    .limit(BATCH)
+)
+_SETTLE = update(DeliveryRow).where(_row.number == bindparam("which"), _row.due_at.is_not(None))
+
+
+@dataclass
+class Pending:
+    number: int
+    guid: str
+    event: str
+    repository_id: int
+    received_at: float
+    due_at: float
+    failures: int
+    body: bytes | None
+
+    def log(self, outcome: str, run_id: object = None) -> None:
+        say = log.debug if outcome.endswith(NO_INTEREST) else log.info
+        say("delivery handled", run=run_id, delivery=self.guid, name=self.event, outcome=outcome)
+
+
+class Backlog:
+    def __init__(self, database: Database, leads: Leads, in_burst: Callable[[], bool]) -> None:
+        self._database, self._leads, self._in_burst = database, leads, in_burst
+        self._changed = threading.Condition()
+        self._due: list[Pending] = []
+        self._busy: set[int] = set()  # repositories with a delivery in hand
+        self._dismissed: list[tuple[Pending, str]] = []
+        self._read_at = self._stale_at = 0.0
+        self._closed = False
+
+    def wake(self) -> None:
+        if self._stale_at:  # or else a read is yet to begin, and a burst need not queue for the lock
+            with self._changed:
+                self._stale_at = 0
+                self._changed.notify()
+
+    def close(self) -> None:
+        self._closed = True
+        with self._changed:
+            self._changed.notify_all()
+
+    def take(self) -> Pending | None:
+        """Waits for a delivery, which is then to be released. None once closed."""
+        with self._changed:
+            while not self._closed:
+                for index, each in enumerate(self._due):
+                    if each.repository_id not in self._busy:
+                        self._busy.add(each.repository_id)
+                        self._changed.notify()  # another lane takes over the watch
+                        return self._due.pop(index)
+                read_at = max(self._stale_at, self._read_at + YIELD_SECONDS if self._in_burst() else 0)
+                if (wait := read_at - time.monotonic()) > 0:
+                    self._changed.wait(wait)
+                else:
+                    self._read()
+        return None
+
+    def release(self, delivery: Pending, handled: bool) -> None:
+        """If nothing could be recorded of it, it keeps its place, so those behind it are read again."""
+        with self._changed:
+            self._busy.discard(delivery.repository_id)
+            if not handled:
+                self._due = [each for each in self._due if each.repository_id != delivery.repository_id]
+            if not any(each.repository_id == delivery.repository_id for each in self._due):
+                self._stale_at = 0
+
+    def dismiss(self, delivery: Pending, outcome: str) -> None:
+        """For one that changes nothing, so that no harm is done if a crash has it handled again."""
+        with self._changed:
+            self._dismissed.append((delivery, outcome))
+
+    def settle(self) -> None:
+        """Marks the dismissed deliveries done."""
+        with self._changed:
+            if not self._dismissed:
+                return
+            rows = [
+                {"which": each.number, "due_at": None, "body": None, "outcome": outcome}
+                for each, outcome in self._dismissed
+            ]
+            with self._database.jot() as session:
+                session.connection().execute(_SETTLE, rows)
+            settled, self._dismissed = self._dismissed, []
+        for each, outcome in settled:
+            each.log(outcome)
+
+    def body(self, delivery: Pending) -> bytes:
+        if delivery.body is not None:
+            return delivery.body
+        with self._database.read() as session:
+            return session.connection().scalar(select(_row.body).where(_row.number == delivery.number)) or b""
+
+    def _read(self) -> None:
+        self.settle()
+        self._read_at = time.monotonic()
+        self._stale_at = self._read_at + IDLE_SECONDS  # before the query, so that `wake` misses nothing stored after it
+        try:
+            with self._database.read() as session:
+                leading = self._leads(session)
+                rows = session.connection().execute(_FIRST, {"busy": [*self._busy]}).mappings().all() if leading else ()
+        except Exception:
+            self._stale_at = 0
+            raise
+        now, found = time.time(), [Pending(**row) for row in rows]
+        due = [each for each in found if each.due_at <= now]
+        self._due += due
+        if len(due) < len(found):
+            self._stale_at = min(self._stale_at, time.monotonic() + found[len(due)].due_at - now)
+        elif len(due) == BATCH:
+            self._stale_at = 0
