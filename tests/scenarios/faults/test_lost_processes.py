@@ -8,7 +8,6 @@ from contextlib import suppress
 
 import pytest
 
-from singular_engine.host.host import SAFETY_NET_SECONDS
 from singular_engine.model.events import Interrupted
 from tests.support import remains, runner, workers
 from tests.support.world import Service, held
@@ -17,7 +16,7 @@ from tests.support.world import Service, held
 @pytest.fixture(scope="module")
 def service(tmp_path_factory):
     """Its own, since these tests take every process in its work folder for their run's."""
-    with Service(tmp_path_factory.mktemp("service")) as running:
+    with Service(tmp_path_factory.mktemp("service"), {"SINGULAR_HOST_TIMEOUT_SECONDS": "3600"}) as running:
         yield running
 
 
@@ -46,9 +45,7 @@ def test_a_killed_worker_is_noticed_at_once_and_only_its_turn_is_repeated(world,
     workers.kill(workers.VICTIMS[victim](world.service))
 
     lost = world.held(turn=2).history.need(Interrupted)
-    assert (
-        lost.at - killed_at < SAFETY_NET_SECONDS / 3
-    )  # so no timer noticed it; tests/benchmarks/loss.py has the figure
+    assert lost.at - killed_at < 10  # so no heartbeat noticed it; tests/benchmarks/loss.py has the figure
     assert workers.agent_of(world.service) != first  # and there is only one in the worktree
     world.release()
     assert finished(world, issue) == ([("make", "worker-lost")], 2, 0.25)
