@@ -1,5 +1,6 @@
 """The `singular` program: the engine's commands, and the App's."""
 
+import gc
 import os
 import sys
 from collections.abc import Iterable
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
+from singular_engine import YOUNG_OBJECTS
 from singular_engine.cli import graph_commands, setup_commands  # noqa: F401 - importing adds their commands
 from singular_engine.cli.app import Json, app, invoke
 
@@ -93,6 +95,7 @@ def demo(
 
 
 def main() -> NoReturn:
+    gc.set_threshold(YOUNG_OBJECTS)
     status = invoke(sys.argv[1:])
     for stream in (sys.stdout, sys.stderr):
         with suppress(OSError):  # the reader, such as `head`, has gone

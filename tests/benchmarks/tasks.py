@@ -71,7 +71,7 @@ def cpu(count=24, rounds=3):
                 subprocess.run(argv, cwd=by_hand.root, env=by_hand.env, check=True)
             with measured() as first:
                 run_all(local)
-            gates = sum(entry["kind"] == "gate" for entry in ledger(local))
+            gates = sum(entry["kind"] == "gate" and not entry["detail"]["runBy"] for entry in ledger(local))
             figures.append((bare.cpu / count, first.cpu / count, first.cpu / bare.cpu, gates / count))
     bare, engine, ratio, gates = map(median, zip(*figures, strict=True))
     say(f"CPU for each of {count} tasks", f"{engine:.3f} s; bare steps {bare:.3f} s; {ratio:.1f} times")

@@ -40,7 +40,7 @@ class Hosting:
         with log.open("ab") as output:
             # From our own folder, with -P, so that no module of the user's stands in for one of ours.
             self._host = subprocess.Popen(
-                (sys.executable, "-P", "-m", "singular_engine.host.local", place.repository.root),
+                (sys.executable, "-P", "-m", "singular_engine.host", place.repository.root),
                 cwd="/",
                 env={**place.settings.environ, "SINGULAR_HOME": str(place.settings.home)},
                 stdin=subprocess.DEVNULL,

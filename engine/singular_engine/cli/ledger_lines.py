@@ -77,6 +77,7 @@ def _what(event: events.Event) -> str:
             reading = event.reading
             failing = ", ".join(each.title or each.signature for each in reading.failures[:3])
             line = f"{_TREES[event.purpose]}: {outcome(reading.outcome, reading.counts)}"
+            line += f", as {event.run_by} found" if event.run_by else ""
             return ". ".join(filter(None, (f"{line}: {failing}" if failing else line, *reading.notes)))
         case events.Checked():
             return f"Checker: {event.review.verdict or 'no verdict'}"

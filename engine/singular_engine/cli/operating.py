@@ -9,6 +9,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
+from sqlmodel import select
+
 from singular_engine import control, graph_control
 from singular_engine.cli import board_view, terminal
 from singular_engine.cli.hosting import Hosting
@@ -21,11 +23,13 @@ from singular_engine.reconcile.snapshot import write_snapshot
 from singular_engine.reconcile.standing import Cycle, Depth, Standing
 from singular_engine.store import graphs, runs
 from singular_engine.store.graphs import STANDING_RUN
-from singular_engine.store.tables import GraphRow
+from singular_engine.store.tables import GraphRow, RunRow
 
 _LOOK_SECONDS = 0.05
 _REDRAW_SECONDS = 0.25
+_REDRAW_SHARE = 0.02  # of a core, however large the graph
 _REREAD_SECONDS = 10  # an edit to a task file wakes nobody
+_NEWS = select(GraphRow.due, RunRow.updated_at).join(RunRow).where(GraphRow.run_id == STANDING_RUN)
 
 
 def reconcile(path: Path, depth: Depth, drain: bool, as_json: bool) -> None:
@@ -80,7 +84,7 @@ def _auto(place: Place, budget: float, as_json: bool) -> int:
     cycle = _cycle(place, hosting, Depth.ACTUATE)
     _warn(cycle)
     try:
-        with board_view.live() as draw:
+        with place.state.wanting_a_host(), board_view.live() as draw:
             while cycle.moving:
                 draw(cycle.board)
                 _wait(place, hosting, until_due=True, draw=draw)
@@ -88,6 +92,7 @@ def _auto(place: Place, budget: float, as_json: bool) -> int:
     except KeyboardInterrupt:
         terminal.progress("Tasks in flight go on. `singular stop` holds them, and `singular auto` goes on.", "yellow")
         raise
+    hosting.see_off()
     spent, unfinished = round(cycle.cost_usd - spent_before, 6), cycle.board.unfinished
     if as_json:
         terminal.say_json({**_json(cycle.board), "costUsd": spent})
@@ -178,18 +183,19 @@ def _nudge(place: Place, hosting: Hosting) -> None:
 
 def _wait(place: Place, hosting: Hosting, until_due: bool, draw: Callable[[Board], None] | None = None) -> None:
     """Until nothing is in flight or, with `until_due`, until a cycle may have something to do."""
-    drawn, drawn_at = None, time.monotonic()
-    deadline = drawn_at + _REREAD_SECONDS if until_due else math.inf
+    drawn, draw_at = None, time.monotonic() + _REDRAW_SECONDS
+    deadline = time.monotonic() + _REREAD_SECONDS if until_due else math.inf
     while time.monotonic() < deadline:
         with place.database.read() as session:
-            graph = session.get(GraphRow, STANDING_RUN)
-            if graph is None or (until_due and graph.due) or not graphs.moving(session, STANDING_RUN):
+            due, updated = session.exec(_NEWS).first() or (False, None)
+            if (until_due and due) or not graphs.moving(session, STANDING_RUN):
                 return
-            run = runs.row(session, STANDING_RUN)
-            if draw and run.updated_at != drawn and time.monotonic() > drawn_at + _REDRAW_SECONDS:
-                if board := graphs.board(session, run):
+            if draw and updated != drawn and time.monotonic() > draw_at:
+                began = time.process_time()
+                if board := graphs.board(session, runs.row(session, STANDING_RUN)):
                     draw(board)
-                drawn, drawn_at = run.updated_at, time.monotonic()
+                pause = max(_REDRAW_SECONDS, (time.process_time() - began) / _REDRAW_SHARE)
+                drawn, draw_at = updated, time.monotonic() + pause
         hosting.ensure()
         time.sleep(_LOOK_SECONDS)
 

@@ -1,7 +1,6 @@
 """The host of a local repository's runs. Commands start it, detached, and it leaves when nothing is left to do."""
 
-import os
-import sys
+import time
 from pathlib import Path
 
 from singular_engine import logs
@@ -10,6 +9,8 @@ from singular_engine.host.state import State
 from singular_engine.reconcile.recover import has_work
 from singular_engine.remote import LocalRemote
 from singular_engine.settings import Settings, load_settings
+
+_LINGER_SECONDS = 0.05
 
 
 def serve(root: Path) -> None:
@@ -23,17 +24,12 @@ def serve(root: Path) -> None:
             host.start()
         except HostRunningError:
             return
-        while not host.idle.wait(5):
+        while not host.idle.wait(5) or state.wants_a_host():
             if not state.database_file.exists():  # the repository has been deleted
                 return
+            time.sleep(_LINGER_SECONDS)
         host.stop()
         # A command that committed a moment ago saw the lock held, and so started no host of its own.
         with database.read() as session:
             if not has_work(session):
                 return
-
-
-if __name__ == "__main__":
-    serve(Path(sys.argv[1]))
-    sys.stderr.flush()
-    os._exit(0)  # the job queue's threads would hold up a normal exit

@@ -29,6 +29,10 @@ class Spool:
         return self._files.started.exists()
 
     @property
+    def cancelled(self) -> bool:
+        return self._files.cancel.exists()
+
+    @property
     def throwaway(self) -> Path:
         """A folder that is removed when the job ends."""
         return self._files.throwaway
@@ -64,7 +68,7 @@ class Spool:
     def wait(self) -> Exit | None:
         """How the job ended. None if it was lost, or never launched; none of its processes is then alive."""
         if not self.started:
-            return Exit({}, 0, cancelled=True) if self._files.cancel.exists() else None
+            return Exit({}, 0, cancelled=True) if self.cancelled else None
         with _locked(self._files.lock, fcntl.LOCK_SH):
             ending = self._files.read_exit()
             if ending is None and (started := read_document(self._files.started)):

@@ -133,6 +133,21 @@ class State:
         with self._setting_up():
             return self._held()
 
+    @contextmanager
+    def wanting_a_host(self) -> Iterator[None]:
+        """For a command that will have more work in a moment, so that an idle host stays for it."""
+        with (self.folder / "wanted.lock").open("ab") as file:
+            fcntl.flock(file, fcntl.LOCK_SH)
+            yield
+
+    def wants_a_host(self) -> bool:
+        with suppress(FileNotFoundError), (self.folder / "wanted.lock").open("rb") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return True
+        return False
+
     def _held(self) -> bool:
         if lock := self._try_lock():
             lock.close()

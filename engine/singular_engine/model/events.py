@@ -160,6 +160,7 @@ class Gated(Entry):
     erosion: Erosion = Erosion()
     matches_ci: bool | None = None
     missing: tuple[str, ...] = ()  # submodules and LFS files that the checkout lacked
+    run_by: str | None = None  # another task of the graph, which had just run this gate on this tree
 
     @property
     def conclusive(self) -> bool:

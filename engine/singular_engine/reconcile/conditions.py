@@ -3,16 +3,22 @@
 import math
 import shutil
 
+from sqlalchemy import bindparam
 from sqlmodel import Session, select
 
 from singular_engine.model.graph import Why
+from singular_engine.model.run import Duty, RunSpec
 from singular_engine.policy.facts import Limits
+from singular_engine.policy.history import History
 from singular_engine.policy.schedule import HOLDS_FILES
+from singular_engine.policy.scope import strays
 from singular_engine.settings import Settings
 from singular_engine.store import graphs, ledger
 from singular_engine.store.tables import GraphRow, PauseRow, RunRow, TaskRow
 
 FULL_MB = 64
+
+_PAUSED = select(PauseRow.provider, PauseRow.until).where(PauseRow.until > bindparam("now"))
 
 
 def limits(
@@ -30,12 +36,15 @@ def limits(
         backoff_seconds=settings.backoff_seconds,
         shared_usd=ceiling - run.cost_usd,
         stopped=graph is not None and graph.stopped,
-        paused=dict(session.exec(select(PauseRow.provider, PauseRow.until).where(PauseRow.until > now)).all()),
+        paused=dict(session.exec(_PAUSED, params={"now": now}).all()),
     )
 
 
-def leased(session: Session, task: TaskRow) -> tuple[str, ...]:
-    """The paths that a task's fellows hold."""
+def leased(session: Session, task: TaskRow, spec: RunSpec, history: History) -> tuple[str, ...]:
+    """The paths that a task's fellows hold, which matter only once it has strayed from its own."""
+    changes = history.candidate.changes if history.candidate and spec.duty is Duty.WORK else ()
+    if not strays((change.path for change in changes), spec.scope, ()):
+        return ()
     others = (card for card in graphs.cards(session, task.run_id, *HOLDS_FILES) if card.id != task.id)
     return tuple(path for card in others for path in (*card.card.get("owned", ("",)), *card.granted))
 

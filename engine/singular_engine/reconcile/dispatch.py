@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 
+from sqlalchemy import bindparam
 from sqlmodel import Session, col, func, select
 
 from singular_engine.model.events import Decided, Moved, Stopped
@@ -23,7 +24,7 @@ from singular_engine.model.orders import (
     Purpose,
     RunGate,
 )
-from singular_engine.model.run import GOAL_TASK, Duty, Reason, RunSpec, Status
+from singular_engine.model.run import GOAL_TASK, Reason, RunSpec, Status
 from singular_engine.policy.advance import advance
 from singular_engine.policy.budget import dollars_left
 from singular_engine.policy.facts import Action, Cancel, Delegate, Facts, Start, Wait
@@ -45,6 +46,7 @@ _GATING = {
     Purpose.MERGE: "Running the gate on the merged tasks.",
 }
 
+_WOKEN = select(TaskRow).where(col(TaskRow.wake_at) <= bindparam("now")).order_by(col(TaskRow.wake_at))
 _GRAPHS_DUE = select(GraphRow.run_id).where(col(GraphRow.due).is_(True), col(GraphRow.delegated).is_(True))
 
 
@@ -80,8 +82,7 @@ class Dispatch:
             for run_id in session.exec(_GRAPHS_DUE).all():
                 self._guarded(session.get_one(TaskRow, (run_id, GOAL_TASK)), self._cycle)
             # What the scheduler has just told a task is due at once.
-            woken = select(TaskRow).where(col(TaskRow.wake_at) <= time.time()).order_by(col(TaskRow.wake_at))
-            if not (tasks := session.exec(woken).all()):
+            if not (tasks := session.exec(_WOKEN, params={"now": time.time()}).all()):
                 return self._effects
             for task in tasks:
                 self._guarded(task, self._settle)
@@ -105,15 +106,15 @@ class Dispatch:
         spec, graph = RunSpec.model_validate(task.spec or run.spec), session.get(GraphRow, run.id)
         # An aborted run has stopped only once all of its tasks have.
         unwinding = graph and not graph.delegated and task.id == run.root and _attempts_of(session, run.id)
-        place = self._fleet.place(task.host)
+        place, history = self._fleet.place(task.host), ledger.history(session, run.id, task.id)
         no_slot = None if place else self._fleet.why_not(task.host)
         facts = Facts(
             spec,
-            ledger.history(session, run.id, task.id),
+            history,
             now,
             in_flight=task.attempt_id is not None or bool(unwinding),
             limits=conditions.limits(session, self._settings, now, run, graph, no_slot),
-            leased=conditions.leased(session, task) if spec.duty is Duty.WORK else (),
+            leased=conditions.leased(session, task, spec, history),
         )
         queued_at, task.wake_at, task.queued_at = task.queued_at, None, None
         while isinstance(action := self._or_move(advance(facts), task, place), Decided | Stopped | Moved):

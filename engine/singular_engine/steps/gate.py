@@ -10,7 +10,7 @@ from singular_engine.model.files import Files
 from singular_engine.model.gate import CaseStatus, Erosion, Gate, GateCommand, Inventory
 from singular_engine.model.orders import Purpose, RunGate
 from singular_engine.shim.job import Exit, Job
-from singular_engine.steps import documents, furnish, trial
+from singular_engine.steps import documents, furnish, passes, trial
 from singular_engine.steps.site import Attempt, Outcome
 from singular_engine.steps.trial import Shown, Trial
 
@@ -19,8 +19,12 @@ _TRIAL = "trial.json"
 SLOWDOWN, SLACK = 10, 60
 
 
-def plan(attempt: Attempt, order: RunGate) -> Job:
+def plan(attempt: Attempt, order: RunGate) -> Job | Outcome:
     site, history = attempt.site, attempt.history
+    if known := passes.recall(attempt, order):
+        tree = history.need(Prepared).tree
+        gated = Gated(purpose=order.purpose, tree=tree, reading=known.reading, vouched=order.vouched, run_by=known.task)
+        return Outcome(gated, {documents.INVENTORY: known.inventory})
     gate = history.need(Merged).gate if order.purpose is Purpose.MERGE else history.need(Prepared).gate
     commit = _commit(attempt, order.purpose)
     planned = Trial(
@@ -52,6 +56,7 @@ def conclude(attempt: Attempt, order: RunGate, ending: Exit | None) -> Outcome:
         matches_ci=same_failure(shown.reading, ci.excerpt) if ci else None,
         missing=shown.missing,
     )
+    passes.remember(site, planned.gate, gated, shown.inventory)
     evidence = documents.of_gate(site, planned, shown, purpose)
     return Outcome(gated, evidence | ({documents.INVENTORY: shown.inventory} if purpose is Purpose.BEFORE else {}))
 
@@ -103,10 +108,10 @@ def _mix(attempt: Attempt, commit: str, other: str, overlay: Overlay) -> str:
 def _timeout(attempt: Attempt, purpose: Purpose) -> float:
     """A gate that failed may have stopped early, so only one that passed says how long a gate should take."""
     longest = furnish.longest_command(attempt.site)
-    passes = [each.reading for each in attempt.history.stint.gates(Purpose.BEFORE) if each.reading.outcome.green]
-    if not passes or purpose in (Purpose.BEFORE, Purpose.BASE):
+    green = [each.reading for each in attempt.history.stint.gates(Purpose.BEFORE) if each.reading.outcome.green]
+    if not green or purpose in (Purpose.BEFORE, Purpose.BASE):
         return longest
-    return min(longest, SLOWDOWN * sum(command.seconds for command in passes[0].commands) + SLACK)
+    return min(longest, SLOWDOWN * sum(command.seconds for command in green[0].commands) + SLACK)
 
 
 def _erosion(attempt: Attempt, purpose: Purpose, shown: Shown) -> Erosion:

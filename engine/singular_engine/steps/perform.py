@@ -6,7 +6,7 @@ from singular_engine.model.agent import Fault
 from singular_engine.model.events import Interrupted
 from singular_engine.model.orders import Order
 from singular_engine.shim.job import Exit, Job
-from singular_engine.steps import assemble, check, decide, gate, make, merge, plan, prepare, publish
+from singular_engine.steps import assemble, check, decide, gate, make, merge, passes, plan, prepare, publish
 from singular_engine.steps.site import Attempt, Outcome
 
 
@@ -30,9 +30,14 @@ STEPS: dict[str, Step] = {
 
 
 def perform(attempt: Attempt, order: Order) -> Outcome:
+    with passes.in_turn(attempt, order):
+        return _perform(attempt, order)
+
+
+def _perform(attempt: Attempt, order: Order) -> Outcome:
     step, spool = STEPS[order.step], attempt.site.spool
     if not spool.started:
-        if spool.wait():  # only a cancel ends a job that never began
+        if spool.cancelled:
             return Outcome(Interrupted(step=order.step, fault=Fault.CANCELLED, message="The step was called off."))
         spool.folder.mkdir(parents=True, exist_ok=True)
         planned = step.plan(attempt, order)

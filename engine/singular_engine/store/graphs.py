@@ -1,11 +1,12 @@
 """A run's graph: its rows, the facts that the scheduler decides from, and the board that people read."""
 
+from sqlalchemy import bindparam
 from sqlalchemy.orm import defer
 from sqlmodel import Session, col, or_, select
 
 from singular_engine.model.events import Approved, Retried
 from singular_engine.model.graph import Board, Card, Node, NodeLine, NodeState, TaskLine, TaskState, Why
-from singular_engine.model.run import RunSpec, Status
+from singular_engine.model.run import GOAL_TASK, RunSpec, Status
 from singular_engine.policy.schedule import BLOCKING, Graph, Part, Schedule, Task, schedule
 from singular_engine.store.tables import CardRow, GraphRow, NodeRow, RunRow, TaskRow
 
@@ -16,6 +17,8 @@ BREAKER = 3
 """After this many tasks in a row have been parked, no more start until a person says so."""
 
 _ACTIVE = [status.value for status in Status if status.active]
+_PENDING = or_(*(col(each).is_not(None) for each in (TaskRow.attempt_id, TaskRow.wake_at, TaskRow.queued_at)))
+_MOVING = select(TaskRow.id).where(TaskRow.run_id == bindparam("run"), TaskRow.id != GOAL_TASK, _PENDING).limit(1)
 
 
 def cards(session: Session, run_id: str, *states: TaskState) -> list[CardRow]:
@@ -68,8 +71,7 @@ def active_tasks(session: Session, run_id: str) -> list[TaskRow]:
 
 def moving(session: Session, run_id: str) -> bool:
     """Whether any of them goes on by itself, as opposed to waiting for a person."""
-    pending = or_(*(col(each).is_not(None) for each in (TaskRow.attempt_id, TaskRow.wake_at, TaskRow.queued_at)))
-    return any(session.exec(select(TaskRow.spec).where(TaskRow.run_id == run_id, pending)))
+    return session.exec(_MOVING, params={"run": run_id}).first() is not None
 
 
 def spent_out(run: RunRow) -> bool:
@@ -113,7 +115,10 @@ def board(session: Session, run: RunRow, slots: int = 0, hold: Why | None = None
     decided = schedule(known)
     said = select(CardRow.id, CardRow.reason, CardRow.message).where(CardRow.run_id == run.id, CardRow.message != "")
     notes = {id: (reason, message) for id, reason, message in session.exec(said)}
-    doing = {task.id: (task.reason, task.message) for task in active_tasks(session, run.id)}
+    active = select(TaskRow.id, TaskRow.reason, TaskRow.message).where(
+        TaskRow.run_id == run.id, col(TaskRow.status).in_(_ACTIVE)
+    )
+    doing = {id: (reason, message) for id, reason, message in session.exec(active)}
     return Board(
         stopped=graph.stopped,
         tasks=tuple(_task_line(task, decided, doing.get(id) or notes.get(id)) for id, task in known.tasks.items()),

@@ -18,6 +18,8 @@ CHANGES = "changes"  # a run has changed
 NOWHERE = ""
 """As a task's host: its files have been removed, so it goes on from its checkpoints."""
 
+_HOSTS, _BUSY = select(HostRow).order_by(col(HostRow.id)), select(AttemptRow.host)
+
 
 @dataclass
 class Fleet:
@@ -28,8 +30,8 @@ class Fleet:
 
     @classmethod
     def of(cls, session: Session) -> "Fleet":
-        hosts = {host.id: host for host in session.exec(select(HostRow).order_by(col(HostRow.id)))}
-        return cls(hosts, Counter(session.exec(select(AttemptRow.host))))
+        hosts = {host.id: host for host in session.exec(_HOSTS)}
+        return cls(hosts, Counter(session.exec(_BUSY)))
 
     @property
     def keeping(self) -> list[str]:

@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
+from sqlalchemy import bindparam
 from sqlmodel import Session, col, func, select
 
 from singular_engine.model.events import Blocked, Delivered, Event, Started, Stopped
@@ -17,6 +18,12 @@ from singular_engine.store import journal
 from singular_engine.store.tables import LedgerRow, RunRow, SpendRow, TaskRow
 
 _DAMAGED = "An entry of the run's ledger cannot be read. Retry the run to go on without it, or abort it."
+
+# Each step of each task asks these, and building a statement costs more than running it.
+_OF_RUN = col(LedgerRow.run_id) == bindparam("run")
+_HISTORY = select(LedgerRow.event).where(_OF_RUN, LedgerRow.task_id == bindparam("task")).order_by(col(LedgerRow.seq))
+_LAST_SEQ = select(func.max(LedgerRow.seq)).where(_OF_RUN)
+_SPENT = select(SpendRow.repo_key, SpendRow.usd).where(SpendRow.day == bindparam("day"))
 
 
 @cache
@@ -34,9 +41,8 @@ def parse(stored: Mapping[str, Any]) -> Event:
 
 def history(session: Session, run_id: str, task_id: str | None = None) -> History:
     """One task's entries: by default the root's, which in a simple run are all of them."""
-    task = task_id or select(RunRow.root).where(RunRow.id == run_id).scalar_subquery()
-    rows = select(LedgerRow.event).where(LedgerRow.run_id == run_id, LedgerRow.task_id == task)
-    return History(tuple(map(parse, session.exec(rows.order_by(col(LedgerRow.seq))))))
+    task_id = task_id or session.exec(select(RunRow.root).where(RunRow.id == run_id)).first()
+    return History(tuple(map(parse, session.exec(_HISTORY, params={"run": run_id, "task": task_id}))))
 
 
 def entries(session: Session, run_id: str, after: int = 0) -> list[tuple[str, Event]]:
@@ -53,7 +59,7 @@ def append(
     session: Session, run: RunRow, event: Event, documents: Mapping[str, Any] | None = None, task_id: str | None = None
 ) -> Event:
     """Adds an entry, keeps the summaries and the day's spend in step with it, and returns it as stored."""
-    last = session.exec(select(func.max(LedgerRow.seq)).where(LedgerRow.run_id == run.id)).one()
+    last = session.exec(_LAST_SEQ, params={"run": run.id}).one()
     event = event.model_copy(update={"seq": (last or 0) + 1, "at": time.time()})
     stored, task_id = event.model_dump(mode="json"), task_id or run.root
     session.add(LedgerRow(run_id=run.id, seq=event.seq, task_id=task_id, event=stored, documents=dict(documents or {})))
@@ -102,4 +108,4 @@ def show(run: RunRow, task: TaskRow | None, status: Status, message: str, reason
 
 def spent_on(session: Session, now: float) -> dict[str, float]:
     """That day's spend, by repository key."""
-    return dict(session.exec(select(SpendRow.repo_key, SpendRow.usd).where(SpendRow.day == int(now // DAY))).all())
+    return dict(session.exec(_SPENT, params={"day": int(now // DAY)}).all())

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from pydantic import ValidationError
+from sqlalchemy import bindparam
 from sqlmodel import Session, col, select, update
 
 from singular_engine.errors import NotFoundError
@@ -16,6 +17,8 @@ from singular_engine.policy.history import History
 from singular_engine.policy.receipt import receipt
 from singular_engine.store import graphs, ledger
 from singular_engine.store.tables import RunRow, TaskRow
+
+_BY_ID = select(RunRow).where(RunRow.id == bindparam("id"))
 
 
 @dataclass(frozen=True)
@@ -80,7 +83,11 @@ class Run:
 
 
 def row(session: Session, run_id: str) -> RunRow:
-    if found := session.exec(select(RunRow).where(RunRow.id == run_id)).first():
+    known: dict[str, RunRow] = session.info.setdefault("runs", {})  # the session itself knows rows only by number
+    if run_id in known and known[run_id] in session:
+        return known[run_id]
+    if found := session.exec(_BY_ID, params={"id": run_id}).first():
+        known[run_id] = found
         return found
     raise NotFoundError(f"There is no run {run_id!r}. `singular runs` lists them.")
 

@@ -63,7 +63,7 @@ def processes(*arguments):
 
 
 def hosts(local):
-    return processes("singular_engine.host.local", local.root)
+    return processes("singular_engine.host", local.root)
 
 
 def checkout(local):
