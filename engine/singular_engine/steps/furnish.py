@@ -156,8 +156,8 @@ def _forget_secrets(site: Site, checkout: Checkout) -> Iterator[Command]:
 def _submodules(site: Site, checkout: Checkout, commit: str) -> Iterator[Command]:
     """Their files, without a repository of their own for an agent to plant things in."""
     objects = site.workspace.objects
-    submodules = objects.files(commit).submodules
-    urls = submodule_urls(objects, commit) if submodules else {}
+    urls = submodule_urls(objects, commit)
+    submodules = objects.files(commit).submodules if urls else {}  # listing a large tree takes long
     for number, (path, sha) in enumerate(submodules.items()):
         if not objects.has(sha):
             if (source := site.remote.submodule(path, urls.get(path, ""))) is None:

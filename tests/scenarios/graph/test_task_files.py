@@ -302,3 +302,14 @@ def test_ten_thousand_tasks_work_and_past_the_limit_none_is_read(project):
         (folder / f"{task_id(number)}.md").touch()
 
     assert project.board("status") == {"error": "docs/orchestration/tasks holds 20,001 tasks, and the limit is 20,000."}
+
+
+def test_tasks_that_start_from_one_tree_share_the_gates_look_at_it(project):
+    for number in (1, 2, 3):
+        project.task(number, [f"file{number}"])
+
+    assert project.auto().exit_code == 0
+
+    gates = [each["detail"] for each in project.ledger.entries("gate")]
+    assert [each["purpose"] for each in gates if each["runBy"]] == ["before"] * 2
+    assert [each["purpose"] for each in gates].count("change") == 3
