@@ -87,7 +87,7 @@ def sweep_mirrors(database: Database, git: Git, work: Path, host_id: str, before
         elif (mirror / "objects").stat().st_mtime < before:  # a newer one may be `singular doctor`'s
             with database.write() as session:
                 if mirror.stem not in map(repo_folder_name, session.exec(in_use)):
-                    for folder in (mirror, work / "caches" / mirror.stem):
+                    for folder in (mirror, mirror.with_suffix(".lock"), work / "caches" / mirror.stem):
                         with suppress(FileNotFoundError):
                             folder.rename(trash / secrets.token_hex(6))
     remove_tree(trash)

@@ -290,4 +290,8 @@ def test_loops_lists_the_recipes_and_fails_on_an_invalid_one(local):
 
 def test_version(local):
     assert local.singular("version").stdout == f"singular {version('singular')}\n"
-    assert json.loads(local.singular("version", "--json").stdout) == {"version": version("singular")}
+    assert json.loads(local.singular("version", "--json").stdout) == {
+        "version": version("singular"),
+        "pin": None,
+        "pinSource": None,
+    }
