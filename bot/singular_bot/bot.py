@@ -1,6 +1,7 @@
 """The App's behaviour: events go to the triggers, and changed runs come back to GitHub through the outbox."""
 
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -12,7 +13,7 @@ from singular_bot.intake.delivery import NO_INTEREST, Delivery, Effect
 from singular_bot.lead import Leads, alone
 from singular_bot.reports import words
 from singular_bot.reports.report import report
-from singular_bot.reports.sender import Sender
+from singular_bot.reports.sender import Claim, Sender
 from singular_bot.settings import AppSettings
 from singular_bot.triggers import buttons, commands, echoes, installations, labels, movement, reviews
 from singular_bot.triggers.checks import Checks
@@ -22,6 +23,7 @@ from singular_engine.store import runs
 from singular_engine.store.database import Database, is_outage
 
 IDLE_SECONDS = 30  # only a safety net: whatever changes a run also wakes the bot
+LANES = 8  # accounts written to at once, so that one slow answer from GitHub holds up only its own
 STOP_SECONDS = 3
 REPORTS = 20  # in one transaction
 
@@ -42,14 +44,16 @@ class Bot:
         self._wake_host = wake_host
         self._backoff_seconds = settings.backoff_seconds
         self._checks = Checks(settings.checks_wait_seconds)
-        self._sender = Sender(app, database, settings.write_interval_seconds, leads=leads)
+        self.sender = Sender(app, database, settings.write_interval_seconds, leads=leads)
         self._leads = leads
         self._woken = threading.Event()
         self._stopping = threading.Event()
-        self._thread = threading.Thread(target=self._work, name="bot", daemon=True)
+        self._watch = threading.Lock()  # held by the lane that reports and claims. The others send, or queue for it
+        self._threads = [threading.Thread(target=self._work, name="bot", daemon=True) for _ in range(LANES)]
 
     def start(self) -> None:
-        self._thread.start()
+        for thread in self._threads:
+            thread.start()
 
     def wake(self) -> None:
         self._woken.set()
@@ -58,10 +62,12 @@ class Bot:
         """A write that GitHub keeps waiting is not waited for. It is looked for after the next start."""
         self._stopping.set()
         self.wake()
-        self._thread.join(STOP_SECONDS)
+        deadline = time.monotonic() + STOP_SECONDS
+        for thread in self._threads:
+            thread.join(max(deadline - time.monotonic(), 0))
 
-    def step(self) -> float | None:
-        """Reports on changed runs and then sends one write, so that what is sent is always the latest word."""
+    def step(self) -> Claim | float | None:
+        """Reports on changed runs and then claims one write, so that what is sent is always the latest word."""
         with self._database.read() as session:
             if not self._leads(session):
                 return None
@@ -69,8 +75,8 @@ class Bot:
         # Runs may change faster than they are reported on, so sending never waits for them to rest.
         while changed and self._report_changes() == REPORTS:
             pass
-        pause = self._sender.send_next()
-        return 0 if changed else pause
+        found = self.sender.claim()
+        return 0 if changed and not isinstance(found, Claim) else found
 
     def handle(self, delivery: Delivery) -> Effect:
         event = delivery.event
@@ -133,15 +139,32 @@ class Bot:
         return ignored(NO_INTEREST)
 
     def _work(self) -> None:
-        while not self._stopping.is_set():
-            self._woken.clear()
+        while claim := self._await_claim():
             try:
-                pause = self.step()
+                self.sender.send(claim)
             except Exception as error:
-                if not is_outage(error):  # which the host reports
-                    log.exception("reporting failed")
-                pause = self._backoff_seconds
-            self._woken.wait(IDLE_SECONDS if pause is None else min(pause, IDLE_SECONDS))
+                self._stopping.wait(self._setback(error))
+            self.wake()
+
+    def _await_claim(self) -> Claim | None:
+        """None once the bot is stopping."""
+        with self._watch:
+            while True:
+                self._woken.clear()
+                if self._stopping.is_set():
+                    return None
+                try:
+                    found = self.step()
+                except Exception as error:
+                    found = self._setback(error)
+                if isinstance(found, Claim):
+                    return found
+                self._woken.wait(IDLE_SECONDS if found is None else min(found, IDLE_SECONDS))
+
+    def _setback(self, error: Exception) -> float:
+        if not is_outage(error):  # which the host reports
+            log.exception("reporting failed")
+        return self._backoff_seconds
 
     def _report_changes(self) -> int:
         delivering = False

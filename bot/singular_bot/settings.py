@@ -55,7 +55,7 @@ class AppSettings(Settings):
     public_url: BaseUrl | None = None
     private_submodules: Annotated[CommaList, AfterValidator(_pairs)] = ()
     github_timeout_seconds: Seconds = Field(20, gt=0)
-    write_interval_seconds: Seconds = 1  # between two writes to GitHub
+    write_interval_seconds: Seconds = 1  # between two writes to GitHub for one account
     checks_wait_seconds: Seconds = 600  # the longest wait for a commit's other checks, once one has failed
     catch_up_seconds: Seconds = 120  # between two looks for missed deliveries; 0 never looks
     keep_work_days: Days = 14  # a stopped run's files and logs

@@ -11,6 +11,7 @@ from singular_bot.database import APP
 from singular_bot.github.payloads import EVENTS
 from singular_bot.intake.delivery import Delivery, Later
 from singular_bot.reports.outbox import OutboxRow
+from singular_bot.reports.sender import Claim
 from singular_engine.host.state import State
 from singular_engine.store import runs
 
@@ -55,7 +56,13 @@ class Desk:
             with self._database.read() as session:
                 return session.exec(select(OutboxRow).where(col(OutboxRow.due_at).is_not(None))).first() is None
 
-        self.github.wait_for(lambda: self._bot.step() != 0 and sent())
+        def step():
+            if isinstance(found := self._bot.step(), Claim):
+                self._bot.sender.send(found)
+                return False
+            return found != 0 and sent()
+
+        self.github.wait_for(step)
 
     @property
     def runs(self):

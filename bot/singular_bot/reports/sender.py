@@ -1,7 +1,9 @@
-"""Sends the outbox, one write at a time, at a pace that GitHub accepts."""
+"""Sends the outbox, one write at a time for each account, at a pace that GitHub accepts."""
 
+import threading
 import time
 from collections import defaultdict, deque
+from dataclasses import dataclass
 
 import structlog
 from sqlmodel import Session, col, func, or_, select
@@ -25,7 +27,18 @@ LONGEST_BACKOFF = 120
 log = structlog.get_logger()
 
 
+@dataclass(frozen=True)
+class Claim:
+    """A write whose turn has come. Its account gets no other until it has been given to `Sender.send`."""
+
+    row: OutboxRow
+    unclear: bool  # whether an earlier try may have landed
+    run_id: str | None
+
+
 class Sender:
+    """One thread at a time may claim, and any number may send."""
+
     def __init__(
         self,
         app: GitHubApp,
@@ -38,48 +51,69 @@ class Sender:
         self._app = app
         self._database = database
         self._interval = interval
-        self._quiet_until: dict[str, float] = {}  # by account
+        self._lock = threading.Lock()  # guards the rest, which is all by account
+        self._under_way: dict[str, str] = {}  # the repository, which may change owners meanwhile
+        self._quiet_until: dict[str, float] = {}
+        self._thrifty_until: dict[str, float] = {}
         self._recent: defaultdict[str, deque[float]] = defaultdict(lambda: deque(maxlen=spare_writes))
 
-    def send_next(self) -> float | None:
-        """Sends the most urgent write that may go. Returns the seconds until the next look, or None if none is owed."""
-        with self._database.read() as session:
+    def claim(self) -> Claim | float | None:
+        """The most urgent write that may go, or else the seconds until the next look, or None if none is owed."""
+        # The snapshot is taken under the lock, or it could still show as owed a write that has just been sent.
+        with self._lock, self._database.read() as session:
             if (row := self._next(session, time.time())) is None:
                 return self._pause(session, time.time())
         with self._database.jot() as session:
             if not self._leads(session) or (row := session.get(OutboxRow, row.number)) is None:
                 return None
-            unclear, row.unclear = row.unclear, True
-            said = log.bind(
-                run=outbox.run_behind(session, row), write=row.write.get("kind"), repo=row.repo, key=row.key
-            )
-        result: Sent | Exception
-        try:
-            repository = self._app.repository_for(Repo(key=row.repo_key, name=row.repo))
-            result = row.wish.send(Dispatch(self._app, repository, row.key, row.remote_id, unclear))
-        except Exception as error:
-            result = error
-            said.warning("write failed", error=str(error), exc_info=not isinstance(error, SingularError))
-        else:  # GitHub has it, whatever becomes of our record
-            said.info("wrote to GitHub", id=result.remote_id, url=result.url)
+            claim = Claim(row, row.unclear, outbox.run_behind(session, row))
+            row.unclear = True
+        with self._lock:
+            self._under_way[row.account] = row.repo_key
+        return claim
+
+    def send(self, claim: Claim) -> None:
+        row, result = claim.row, self._try(claim)
         now = time.time()
-        self._recent[row.account].append(now)
-        self._quiet_until[row.account] = now + self._interval
-        with self._database.write() as session:
-            self._record(session, row, result, now)
-            overtaken = not self._leads(session)
+        pause = self._wait_after(row, result) if isinstance(result, RateLimited) else self._interval
+        try:
+            with self._database.write() as session:
+                self._record(session, row, result, now)
+                overtaken = not self._leads(session)
+        finally:
+            self._release(row.account, now, pause)
         if overtaken:
             self._database.announce(hosts.CHANGES)
-        return 0
+
+    def _try(self, claim: Claim) -> Sent | Exception:
+        row = claim.row
+        said = log.bind(run=claim.run_id, write=row.write.get("kind"), repo=row.repo, key=row.key)
+        try:
+            repository = self._app.repository_for(Repo(key=row.repo_key, name=row.repo))
+            sent = row.wish.send(Dispatch(self._app, repository, row.key, row.remote_id, claim.unclear))
+        except Exception as error:
+            said.warning("write failed", error=str(error), exc_info=not isinstance(error, SingularError))
+            return error
+        said.info("wrote to GitHub", id=sent.remote_id, url=sent.url)  # GitHub has it, whatever becomes of our record
+        return sent
+
+    def _release(self, account: str, now: float, pause: float) -> None:
+        with self._lock:
+            del self._under_way[account]
+            self._quiet_until[account] = now + pause
+            recent = self._recent[account]
+            recent.append(now)
+            if len(recent) == recent.maxlen:
+                self._thrifty_until[account] = recent[0] + HOUR
 
     def _next(self, session: Session, now: float) -> OutboxRow | None:
-        quiet = [account for account, until in self._quiet_until.items() if until > now]
-        thrifty = [name for name, times in self._recent.items() if len(times) == times.maxlen and times[0] > now - HOUR]
+        self._quiet_until, self._thrifty_until = _after(now, self._quiet_until), _after(now, self._thrifty_until)
         priority, account = col(OutboxRow.priority), col(OutboxRow.account)
         sendable = select(OutboxRow).where(
             col(OutboxRow.due_at) <= now,
-            account.not_in(quiet),
-            or_(priority < Priority.PROGRESS, account.not_in(thrifty)),
+            account.not_in([*self._quiet_until, *self._under_way]),
+            col(OutboxRow.repo_key).not_in([*self._under_way.values()]),
+            or_(priority < Priority.PROGRESS, account.not_in([*self._thrifty_until])),
             or_(priority != Priority.PROGRESS, col(OutboxRow.sent_at) <= now - PROGRESS_INTERVALS * self._interval),
         )
         return session.exec(sendable.order_by(priority, col(OutboxRow.number)).limit(1)).first()
@@ -91,6 +125,10 @@ class Sender:
         if due > now:
             return due - now
         return min([until - now for until in self._quiet_until.values() if until > now] + [max(self._interval, 0.1)])
+
+    def _wait_after(self, tried: OutboxRow, failure: Exception) -> float:
+        backoff = min(2.0 ** min(tried.failures, 20) * max(self._interval, 0.1), LONGEST_BACKOFF)
+        return max(failure.retry_after, backoff) if isinstance(failure, RateLimited) else backoff
 
     def _record(self, session: Session, tried: OutboxRow, result: Sent | Exception, now: float) -> None:
         row = outbox.find(session, tried.key)
@@ -107,12 +145,13 @@ class Sender:
             row.error = str(result)
         else:
             row.failures += 1
-            backoff = min(2.0 ** min(row.failures - 1, 20) * max(self._interval, 0.1), LONGEST_BACKOFF)
-            row.due_at = now + backoff
-            if isinstance(result, RateLimited):
-                row.due_at = self._quiet_until[row.account] = now + max(result.retry_after, backoff)
+            row.due_at = now + self._wait_after(tried, result)
             return
         if row.write == tried.write:  # or else a newer wish came meanwhile, and is still owed
             row.due_at = None
             if row.run_id:
                 runs.row(session, row.run_id).changed = True
+
+
+def _after(now: float, times: dict[str, float]) -> dict[str, float]:
+    return {account: until for account, until in times.items() if until > now}

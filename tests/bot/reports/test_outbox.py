@@ -6,8 +6,9 @@ import pytest
 from singular_bot.github.resources import Annotation, CheckReport
 from singular_bot.reports import outbox
 from singular_bot.reports.outbox import Priority
-from singular_bot.reports.sender import Sender
+from singular_bot.reports.sender import Claim, Sender
 from singular_bot.reports.writes import PutCheck, PutComment, PutLabel, PutPull, React
+from singular_engine.model.run import Repo
 
 
 class Post:
@@ -22,8 +23,15 @@ class Post:
         with self._database.write() as session:
             outbox.put(session, self._repo, key, write, priority)
 
+    def send_next(self):
+        """0 when a write was tried, and otherwise the pause."""
+        if not isinstance(found := self.sender.claim(), Claim):
+            return found
+        self.sender.send(found)
+        return 0
+
     def flush(self):
-        self._github.wait_for(lambda: self.sender.send_next() is None)
+        self._github.wait_for(lambda: self.send_next() is None)
 
     def row(self, key):
         with self._database.read() as session:
@@ -192,9 +200,22 @@ def test_writes_are_paced(post, issue):
     post.put("one", comment("one"))
     post.put("two", comment("two"))
 
-    assert post.sender.send_next() == 0
-    assert post.sender.send_next() > 3000
+    assert post.send_next() == 0
+    assert post.send_next() > 3000
     assert len(issue.comments) == 1
+
+
+def test_a_write_under_way_holds_its_account_and_its_repository_even_under_a_new_owner(post, database, repository):
+    account = repository.name.partition("/")[0]
+    post.put("one", comment("one"))
+    first = post.sender.claim()
+    with database.write() as session:
+        outbox.rename(session, Repo(key=repository.repo.key, name="buyer/widgets"))
+        outbox.put(session, Repo(key="github:1", name=f"{account}/other"), "two", comment("two"), Priority.REPLY)
+        outbox.put(session, Repo(key="github:2", name="stranger/other"), "three", comment("three"), Priority.CHORE)
+
+    assert (first.row.key, post.sender.claim().row.key) == ("one", "three")
+    assert not isinstance(post.sender.claim(), Claim)
 
 
 def test_chores_leave_the_rest_of_the_hours_writes_to_replies(post, github, repo, issue):
@@ -202,11 +223,11 @@ def test_chores_leave_the_rest_of_the_hours_writes_to_replies(post, github, repo
     asked = github.comment(issue, "/singular help")
     for number in range(4):
         post.put(f"label {number}", PutLabel(loop=str(number)), Priority.CHORE)
-    assert [post.sender.send_next() for _ in range(3)] == [0, 0, 0]
+    assert [post.send_next() for _ in range(3)] == [0, 0, 0]
 
     post.put("reaction", React(comment_id=asked.id, content="eyes"), Priority.REPLY)
 
-    assert [post.sender.send_next() == 0 for _ in range(2)] == [True, False]
+    assert [post.send_next() == 0 for _ in range(2)] == [True, False]
     assert (len(repo.labels), len(asked.reactions)) == (3, 1)
 
 
@@ -216,9 +237,9 @@ def test_a_rate_limit_holds_every_write_of_the_account(post, github, issue, seco
     post.put("one", comment("one"))
     post.put("two", comment("two"))
 
-    post.sender.send_next()
+    post.send_next()
 
-    assert post.sender.send_next() > 0
+    assert post.send_next() > 0
     assert len(github.traffic.matching("POST", "*/comments")) == 1
     assert post.row("one").due_at > time.time() + 500
 

@@ -1,5 +1,5 @@
 from tests.support.runner import verdict, writes
-from tests.support.world import FIX, GREEN, LABEL, PROJECT, held
+from tests.support.world import FIX, GREEN, LABEL, PROJECT, World, held
 
 
 def test_run_status_abort_and_retry_with_guidance(world):
@@ -71,3 +71,20 @@ def test_an_approve_button_answers_only_for_the_tree_that_it_was_shown_with(worl
     github.press(pull.check("Singular"), "approve")
 
     assert world.settle().pr_url == world.url_of(world.fix)
+
+
+def test_a_reply_that_github_keeps_waiting_holds_up_no_other_account(world):
+    other = World(world.service)
+    other.create()
+    world.create()
+    hang = world.github.faults.hang("POST", world.path("issues/*/comments"))
+    world.github.comment(stuck := world.github.open_issue(world.repo, "One"), "/singular help")
+    world.wait_for(lambda: hang.hits)
+
+    world.github.comment(free := world.github.open_issue(other.repo, "Two"), "/singular help")
+    other.quiet()
+
+    assert (len(other.said(free)), world.said(stuck)) == (1, [])
+    hang.release()
+    world.quiet()
+    assert world.said(stuck) == other.said(free)
