@@ -58,6 +58,7 @@ class Service:
     It has a database of its own: on PostgreSQL if the tests were started so, and otherwise SQLite.
     """
 
+    program = ("-m", "singular_bot.main")
     command = ("serve", "--port", "0")
 
     def __init__(self, folder, env=None, *, user=None, github=None):
@@ -109,7 +110,7 @@ class Service:
         identity = {"user": self._user[0], "group": self._user[1], "extra_groups": []} if self._user else {}
         with self.log.open("a") as log:
             self.process = subprocess.Popen(
-                (sys.executable, "-P", "-m", "singular_bot.main", *self.command),
+                (sys.executable, "-P", *self.program, *self.command),
                 cwd=self.folder,
                 env=self.env,
                 stdin=subprocess.DEVNULL,
