@@ -27,6 +27,8 @@ class DeliveryRow(SQLModel, table=True):
     due_at: float | None = Field(index=True)  # None once handled
     failures: int = 0
     outcome: str | None = None
+    repo: str | None = None  # this and `subject` are for readers, and are known once the body has been read
+    subject: str | None = None
 
 
 class CatchUpRow(SQLModel, table=True):

@@ -11,12 +11,15 @@ import typer
 
 from singular_engine import YOUNG_OBJECTS
 from singular_engine.cli import graph_commands, setup_commands  # noqa: F401 - importing adds their commands
-from singular_engine.cli.app import Json, app, invoke
+from singular_engine.cli.app import HERE, App, Json, Repo, app, invoke
 
 if TYPE_CHECKING:
     from singular_engine.cli.checks import Check
 
 _HOSTS = "Several hosts"
+
+Address = Annotated[str, typer.Option(help="The address to listen on.")]
+Port = Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on.")]
 
 
 def _rehearse(name: str) -> Iterable["Check"]:
@@ -29,14 +32,19 @@ setup_commands.add_doctor(_rehearse)
 
 
 @app.command()
-def serve(
-    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on.")] = 8080,
-) -> None:
+def serve(host: Address = "127.0.0.1", port: Port = 8080) -> None:
     """Run the GitHub App. With no App configured, print the link that registers one."""
     from singular_bot import serve_command
 
     serve_command.serve(host, port)
+
+
+@app.command()
+def console(host: Address = "127.0.0.1", port: Port = 8081, repo: Repo = HERE, of_app: App = False) -> None:
+    """Serve the dashboard and the API for this repository's runs."""
+    from singular_bot import console_command
+
+    console_command.console(repo, of_app, host, port)
 
 
 @app.command(rich_help_panel=_HOSTS)

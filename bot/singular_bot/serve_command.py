@@ -1,6 +1,7 @@
 """`singular serve` and `singular worker`."""
 
 import signal
+import sys
 import threading
 
 from singular_bot.server import Server
@@ -11,6 +12,7 @@ from singular_engine.errors import ConfigurationError
 from singular_engine.host.sandbox import Sandbox
 from singular_engine.settings import load_settings
 
+SHORTEST_SOUND_TOKEN = 16
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
@@ -19,6 +21,7 @@ def serve(host: str, port: int) -> None:
     settings, stop = _set_up()
     with Server(settings, host, port) as server:
         print(f"Singular is listening on {server.url}", flush=True)
+        print(_way_in(server, settings.public_url or server.url), flush=True)
         if server.setup_url:
             print(f"No GitHub App is registered yet. Register one here:\n\n  {server.setup_url}\n", flush=True)
         _run(settings, server.worker, stop)
@@ -33,12 +36,20 @@ def work() -> None:
     print("Singular has stopped.", flush=True)
 
 
+def _way_in(server: Server, url: str) -> str:
+    """Output that is not a terminal ends up in a log, so it gets no link that signs in."""
+    said = f"The dashboard is at {url}/loops, and its token is in {server.token.whereabouts}."
+    if len(server.token.value) < SHORTEST_SOUND_TOKEN:
+        said += " That token is short enough to guess: use one from `openssl rand -hex 24`."
+    return f"{said} This link signs you in once:\n\n  {server.door.link(url)}\n" if sys.stdout.isatty() else said
+
+
 def _set_up() -> tuple[AppSettings, threading.Event]:
     settings = load_settings(AppSettings)
     if problem := Sandbox(settings).problem():
         raise ConfigurationError(problem)
     logs.set_up(settings)
-    return settings, _stop_on_signal()
+    return settings, stop_on_signal()
 
 
 def _run(settings: AppSettings, worker: Worker, stop: threading.Event) -> None:
@@ -49,7 +60,7 @@ def _run(settings: AppSettings, worker: Worker, stop: threading.Event) -> None:
             raise worker.host.fatal
 
 
-def _stop_on_signal() -> threading.Event:
+def stop_on_signal() -> threading.Event:
     stop = threading.Event()
 
     def handle(_number: int, _frame: object) -> None:

@@ -6,6 +6,7 @@ from typing import Self
 from sqlmodel import Session
 
 from singular_bot.bot import Bot
+from singular_bot.controls.github import GitHubControls
 from singular_bot.github.app import GitHubApp
 from singular_bot.github.payloads import RepositoryEvent
 from singular_bot.intake.catch_up import CatchUp
@@ -14,19 +15,28 @@ from singular_bot.intake.inbox import Inbox
 from singular_bot.intake.recorder import Recorder
 from singular_bot.intake.webhook import Webhook
 from singular_bot.lead import DELIVERIES
+from singular_bot.master_token import load_token
 from singular_bot.settings import AppSettings
+from singular_bot.web.door import Door
 from singular_bot.web.listener import bind, listening, url_of
-from singular_bot.web.routes import application
+from singular_bot.web.pulse import Pulse
+from singular_bot.web.routes import app_routes, application
 from singular_bot.web.setup import Setup
+from singular_bot.web.site import Site
 from singular_bot.worker import Worker
+from singular_engine.host.state import State
 from singular_engine.store import hosts
+
+LOOK_SECONDS = 5  # after which an open page looks again, though there has been no news
 
 
 class Server:
     """Runs for the length of a `with` block. Port 0 takes any free port, which `url` then names."""
 
     def __init__(self, settings: AppSettings, host: str = "127.0.0.1", port: int = 0) -> None:
-        self._settings = settings
+        self.token = load_token(settings.token, State.of_app(settings.home).folder)
+        self.door = Door(self.token.value, settings.public_url)
+        self._settings = settings = self.token.added_to(settings)
         self._address = host, port
         self.worker = Worker(settings, serves=True)
         self._live = ExitStack()  # what runs only once there is an App
@@ -46,7 +56,10 @@ class Server:
 
             webhook = Webhook(self._recorder, lambda: worker.credentials.webhook_secret if worker.credentials else None)
             self._setup = Setup(self._settings, worker.app is not None, lambda new: self._go_live(worker.connect(new)))
-            stack.enter_context(listening(application(webhook, self._setup), bound))
+            site = self._site(webhook)
+            self.application = application(site, app_routes(webhook, self._setup))
+            stack.enter_context(listening(self.application, bound))
+            stack.callback(site.pulse.stop)
             self._running = stack.pop_all()
         return self
 
@@ -57,6 +70,13 @@ class Server:
     def setup_url(self) -> str | None:
         """The one-time link for registering the App, until there is one."""
         return self._setup.key and f"{self._settings.public_url or self.url}/setup?key={self._setup.key}"
+
+    def _site(self, webhook: Webhook) -> Site:
+        controls = GitHubControls(lambda: self.worker.app, self.database, self._after_effect)
+        pulse = Pulse(self.database, LOOK_SECONDS)
+        return Site(
+            self.database, self._settings, controls, self.door, pulse, controls.app, lambda: webhook.last_refusal
+        )
 
     def _go_live(self, app: GitHubApp) -> None:
         settings, database = self._settings, self.database

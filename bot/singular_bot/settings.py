@@ -50,6 +50,7 @@ class AppSettings(Settings):
     app_id: int | None = Field(None, gt=0)
     private_key_file: Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())] | None = None
     webhook_secret: SecretStr | None = None
+    token: SecretStr | None = None  # for the API, the metrics and the dashboard
     github_url: BaseUrl | None = None
     github_api_url: BaseUrl | None = None
     public_url: BaseUrl | None = None

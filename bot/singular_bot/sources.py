@@ -1,10 +1,18 @@
-"""A source is what a run is about: an issue, a pull request or a default branch. It has one run at a time."""
+"""A source is what a run is about: an issue, a pull request, a default branch or an errand of the operator's.
+
+It has one run at a time.
+"""
+
+import secrets
 
 from sqlalchemy import JSON, BigInteger
-from sqlmodel import Field, Session, SQLModel, col, or_, select, update
+from sqlmodel import Field, Session, SQLModel, and_, col, or_, select, update
 
 from singular_engine.model.run import Status
 from singular_engine.store.tables import RunRow
+
+_ERRAND = "/errand-"
+_UNFINISHED = col(RunRow.status).in_([status for status in Status if not status.finished])
 
 
 class Source(SQLModel, table=True):
@@ -13,7 +21,7 @@ class Source(SQLModel, table=True):
     id: str = Field(primary_key=True)
     repository_id: int = Field(sa_type=BigInteger, index=True)
     installation_id: int = Field(default=0, sa_type=BigInteger, index=True)
-    number: int | None = None  # None for the default branch
+    number: int | None = None  # None for the default branch, and for an errand
     branch: str | None = None  # None for an issue
 
     # The present run, and what was asked of it
@@ -22,6 +30,7 @@ class Source(SQLModel, table=True):
     request: str = ""
     head: str = ""
     target: str = ""  # the branch that our pull request goes into
+    wanted_branch: str | None = None  # the name that an errand gives its result
 
     # A person's request opens a series of runs, which share one budget and one status comment
     series: str = ""  # its first run's id
@@ -46,6 +55,14 @@ class Source(SQLModel, table=True):
     def is_pull(self) -> bool:
         return self.number is not None and self.branch is not None
 
+    @property
+    def is_errand(self) -> bool:
+        return _ERRAND in self.id
+
+
+def new_errand_id(repository_id: int) -> str:
+    return f"{repository_id}{_ERRAND}{secrets.token_hex(5)}"
+
 
 def source_id(repository_id: int, number: int | None) -> str:
     return f"{repository_id}/{number or 'default'}"
@@ -64,7 +81,8 @@ def of_run(session: Session, run_id: str) -> Source | None:
 
 
 def of_commit(session: Session, repository_id: int, sha: str) -> Source | None:
-    either = or_(col(Source.head) == sha, col(Source.own_tip) == sha, col(Source.failed_sha) == sha)
+    started_there = and_(col(Source.head) == sha, ~col(Source.id).contains(_ERRAND))
+    either = or_(started_there, col(Source.own_tip) == sha, col(Source.failed_sha) == sha)
     return session.exec(select(Source).where(Source.repository_id == repository_id, either)).first()
 
 
@@ -83,14 +101,19 @@ def failed_at(session: Session, repository_id: int, sha: str) -> bool:
     return session.exec(acted_on).first() is not None
 
 
+def claims(session: Session, repository_id: int, branch: str) -> list[str]:
+    """The unfinished runs that are to make this branch."""
+    wanting = select(Source.run_id).where(Source.repository_id == repository_id, Source.wanted_branch == branch)
+    return list(session.exec(wanting.where(Source.run_id == RunRow.id, _UNFINISHED)))
+
+
 def broken(session: Session, repository_id: int) -> list[Source]:
     """Those for which a passing check would be news: a red default branch, or a pull request with work under way."""
-    unfinished = col(RunRow.status).in_([status for status in Status if not status.finished])
     found = select(Source).where(
         Source.run_id == RunRow.id,
         Source.repository_id == repository_id,
         col(Source.mended).is_(False),
-        or_(col(Source.number).is_(None), col(Source.pull_open).is_(True), unfinished),
+        or_(col(Source.id) == source_id(repository_id, None), col(Source.pull_open).is_(True), _UNFINISHED),
     )
     return [source for source in session.exec(found) if source.failed_jobs]
 

@@ -72,29 +72,44 @@ def files() -> dict[str, str | Executable]:
 
 def _agent() -> str:
     """A runner like any other. It tells where it is in the story from its role, its prompt and its worktree."""
-    round_up = _turn(
+    round_up = turn(
         "Each share was rounded down. It is now rounded up, and a new test adds up the shares.",
         {
             "bill.py": _SPLIT.format("    return [-(-cents // people)] * people"),
             "test_bill.py": _SPLIT_TEST + _NEW_TEST,
         },
     )
-    share_the_rest = _turn(
+    share_the_rest = turn(
         "Rounding each share loses cents or invents them. The first few people now pay one leftover cent each, "
         "and a new test adds up the shares.",
         {"bill.py": _SPLIT.format(_SHARE_THE_REST)},
     )
-    bend_the_test = _turn(
+    bend_the_test = turn(
         "The new format drops the trailing zero, so I changed the test to expect that.",
         {"test_receipt.py": _PRICE_TEST.format("$12.5")},
     )
-    mend_the_code = _turn(
+    mend_the_code = turn(
         "Prices have two decimals again, in any currency. The test is as it was.",
         {
             "receipt.py": CURRENCIES["receipt.py"].replace("100}", "100:.2f}"),
             "test_receipt.py": _PRICE_TEST.format("$12.50"),
         },
     )
+    currencies = '"def price(cents, sign"*'
+    cases = {
+        f"auditor:{currencies}": approval("Prices have two decimals, and keep the new sign."),
+        "auditor:*": approval("The shares add up to the bill and differ by at most a cent."),
+        f"*:{currencies}{shlex.quote(GUIDANCE)}*": mend_the_code,
+        f"*:{currencies}": bend_the_test,
+        "*test_no_cent_is_lost*": share_the_rest,
+        "*": round_up,
+    }
+    return runner('$SINGULAR_RUNNER_ROLE:$(< receipt.py):$(< test_bill.py):$(< "$prompt")', cases)
+
+
+def runner(situation: str, cases: dict[str, str]) -> str:
+    """A script that plays the first turn whose pattern matches."""
+    branches = "\n".join(f"  {pattern}) {commands} ;;" for pattern, commands in cases.items())
     return f"""#!/usr/bin/env bash
 while [ $# -gt 0 ]; do
   case $1 in
@@ -103,22 +118,16 @@ while [ $# -gt 0 ]; do
   esac
   shift 2
 done
-echo '{{"costUsd": 0}}' > "$SINGULAR_RUNNER_RESULT_FILE"
-case $SINGULAR_RUNNER_ROLE:$(< receipt.py):$(< test_bill.py):$(< "$prompt") in
-  auditor:"def price(cents, sign"*) {_approval("Prices have two decimals, and keep the new sign.")} ;;
-  auditor:*) {_approval("The shares add up to the bill and differ by at most a cent.")} ;;
-  *:"def price(cents, sign"*{shlex.quote(GUIDANCE)}*) {mend_the_code} ;;
-  *:"def price(cents, sign"*) {bend_the_test} ;;
-  *test_no_cent_is_lost*) {share_the_rest} ;;
-  *) {round_up} ;;
+case {situation} in
+{branches}
 esac
 """
 
 
-def _turn(says: str, writes: dict[str, str]) -> str:
-    commands = [f"printf %s {shlex.quote(text)} > {path}" for path, text in writes.items()]
-    return "; ".join((*commands, f'printf %s {shlex.quote(says)} > "$message"'))
+def turn(says: str, writes: dict[str, str], usd: float = 0) -> str:
+    outputs = writes | {'"$message"': says, '"$SINGULAR_RUNNER_RESULT_FILE"': json.dumps({"costUsd": usd})}
+    return "; ".join(f"printf %s {shlex.quote(text)} > {path}" for path, text in outputs.items())
 
 
-def _approval(rationale: str) -> str:
-    return _turn(json.dumps({"verdict": "approve", "rationale": rationale, "goalAddressed": True}), {})
+def approval(rationale: str, usd: float = 0) -> str:
+    return turn(json.dumps({"verdict": "approve", "rationale": rationale, "goalAddressed": True}), {}, usd)

@@ -5,7 +5,7 @@ import signal
 import time
 from contextlib import suppress
 
-from singular_bot.demo import narration, project
+from singular_bot.demo import narration, project, showcase
 from singular_bot.demo.stage import Stage, staged
 from singular_bot.simulator import Issue, Pull, Repository
 from singular_engine.cli.terminal import say
@@ -103,10 +103,16 @@ def _last_comment(stage: Stage, issue: Issue) -> None:
 
 
 def _stay(stage: Stage, run: Run) -> None:
-    say("The App is still running. In another terminal, look at what it recorded:\n")
+    narration.chapter("4. The dashboard")
+    say("A few more runs are starting, a planned one among them. Their costs are made up by the script.")
+    planned, server = showcase.populate(stage), stage.server
+    say(f"\nOpen it with this link, which signs you in once:\n\n  {server.door.link(server.url)}\n", "bold")
+    say(f"The token, for signing in again and for the API, is {server.token.value}")
+    say("In another terminal, the commands show the same runs:\n")
     for command in ("runs", f"show {run.id}", f"show {run.id} --diff", f"show {run.id} --json"):
         say(f"  SINGULAR_HOME={shlex.quote(str(stage.settings.home))} singular {command} --app")
     with suppress(KeyboardInterrupt):
         say("\nCtrl-C ends the demo and removes its files.")
+        showcase.approve_plan(stage, planned)
         while True:
             time.sleep(1)  # a signal that lands on another thread would not end `signal.pause`

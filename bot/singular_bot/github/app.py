@@ -6,7 +6,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from singular_bot.credentials import Credentials
-from singular_bot.github.client import Client, document, paginate, parse, segment
+from singular_bot.github.client import Client, Quota, document, paginate, parse, segment
 from singular_bot.github.errors import NotInstalled
 from singular_bot.github.payloads import RepositoryEvent
 from singular_bot.github.repository import KEY_PREFIX, Repository
@@ -38,6 +38,11 @@ class GitHubApp:
 
     def close(self) -> None:
         self._client.close()
+
+    @property
+    def quotas(self) -> dict[int, Quota]:
+        """By installation, for those that this process has asked anything of."""
+        return self._client.quotas.copy()
 
     @cached_property
     def profile(self) -> App:

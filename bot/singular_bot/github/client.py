@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from email.utils import mktime_tz, parsedate_tz
 from functools import cache
 from ssl import SSLContext
@@ -55,11 +56,24 @@ class _Pooled(GitHubCore[UnauthAuthStrategy]):
         """Left to `_refusal`, since githubkit misses secondary limits that come with no header."""
 
 
+@dataclass(frozen=True)
+class Quota:
+    """An hour's requests, as GitHub last stated them."""
+
+    remaining: int
+    limit: int
+    resets_at: int
+
+    def left(self, now: float) -> int:
+        return self.remaining if now < self.resets_at else self.limit
+
+
 class Client:
     def __init__(self, settings: AppSettings) -> None:
         self._url = settings.api_url
         self._kit = _Pooled(self._url, settings.github_timeout_seconds)
         self._limited_until: dict[int, float] = {}
+        self.quotas: dict[int, Quota] = {}  # by installation
         self.clock_offset = 0.0  # how far GitHub's clock is ahead of ours
 
     def close(self) -> None:
@@ -85,14 +99,14 @@ class Client:
         try:
             response = self._kit.request(method, self._url + path, params=params, json=json, headers=headers)
         except RequestFailed as failure:
-            self._set_clock(failure.response.raw_response)
+            self._note(failure.response.raw_response, quota)
             error = _refusal(failure.response.raw_response, time.time() + self.clock_offset)
             if isinstance(error, RateLimited):
                 self._limited_until[quota] = time.monotonic() + error.retry_after
             raise error from None
         except RequestError as failure:
             raise Unavailable(f"GitHub did not answer ({type(failure.exc).__name__}).") from None
-        self._set_clock(response.raw_response)
+        self._note(response.raw_response, quota)
         return response.raw_response
 
     def download(self, url: str) -> Generator[bytes, None, None]:
@@ -109,7 +123,10 @@ class Client:
         except httpx.HTTPError as error:
             raise Unavailable(f"The download from GitHub broke off ({type(error).__name__}).") from None
 
-    def _set_clock(self, response: httpx.Response) -> None:
+    def _note(self, response: httpx.Response, quota: int) -> None:
+        stated = [response.headers.get(f"x-ratelimit-{name}", "") for name in ("remaining", "limit", "reset")]
+        if quota and all(each.isdecimal() for each in stated):
+            self.quotas[quota] = Quota(*map(int, stated))
         if date := parsedate_tz(response.headers.get("date", "")):
             self.clock_offset = mktime_tz(date) - time.time()
 

@@ -47,6 +47,12 @@ class Pending:
     due_at: float
     failures: int
     body: bytes | None
+    repo: str | None = None  # known once the body has been read, as is the subject
+    subject: str | None = None
+
+    @property
+    def about(self) -> dict[str, str | None]:
+        return {"repo": self.repo, "subject": self.subject}
 
     def log(self, outcome: str, run_id: object = None) -> None:
         say = log.debug if outcome.endswith(NO_INTEREST) else log.info
@@ -110,7 +116,7 @@ class Backlog:
             if not self._dismissed:
                 return
             rows = [
-                {"which": each.number, "due_at": None, "body": None, "outcome": outcome}
+                {"which": each.number, "due_at": None, "body": None, "outcome": outcome, **each.about}
                 for each, outcome in self._dismissed
             ]
             with self._database.jot() as session:

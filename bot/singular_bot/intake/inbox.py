@@ -12,6 +12,7 @@ from sqlmodel import Session, col, update
 from singular_bot.database import DeliveryRow
 from singular_bot.github.errors import GitHubError, NotFound, NotInstalled, RateLimited
 from singular_bot.github.payloads import EVENTS
+from singular_bot.intake import subject
 from singular_bot.intake.backlog import Backlog, Pending
 from singular_bot.intake.delivery import NO_INTEREST, Delivery, Effect, Handler, Later, NoEffect
 from singular_bot.lead import Leads, alone
@@ -97,6 +98,7 @@ class Inbox:
         except ValidationError as error:
             place = ".".join(map(str, error.errors()[0]["loc"]))
             return NoEffect(f"ignored: the payload is not understood at {place}")
+        row.repo, row.subject = subject.repo_of(event), subject.of(event)
         try:
             return self._handler(Delivery(row.guid, row.event, event, row.received_at))
         except NotInstalled as error:
@@ -141,4 +143,4 @@ def _is(row: Pending) -> ColumnElement[bool]:
 def _change(session: Session, row: Pending, **values: object) -> bool:
     """False, with nothing changed, when the delivery is done already."""
     pending = update(DeliveryRow).where(_is(row), col(DeliveryRow.due_at).is_not(None))
-    return bool(session.exec(pending.values(**values)).rowcount)
+    return bool(session.exec(pending.values(**row.about, **values)).rowcount)

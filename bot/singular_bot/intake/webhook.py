@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import hmac
 import re
+import time
 from collections.abc import Callable
 from functools import lru_cache
 from urllib.parse import unquote_to_bytes
@@ -40,6 +41,7 @@ class Webhook:
         self._secret = secret  # None until the App is registered
         self._unverified = 0
         self._awaitable = lru_cache(1)(asyncio.wrap_future)  # so that a commit wakes the event loop once
+        self.last_refusal: tuple[float, str] | None = None  # such a delivery is not stored, so this is all that is left
 
     async def receive(self, request: Request) -> Response:
         try:
@@ -47,6 +49,7 @@ class Webhook:
             await self._store(request, body)
         except _Refused as refusal:
             log.warning("delivery refused", status=refusal.status, reason=str(refusal))
+            self.last_refusal = time.time(), str(refusal)
             return JSONResponse({"error": str(refusal)}, refusal.status)
         return Response(status_code=202)
 

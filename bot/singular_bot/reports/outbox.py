@@ -6,12 +6,14 @@ from functools import cache
 from typing import Any
 
 from pydantic import TypeAdapter
-from sqlalchemy import JSON, BigInteger
+from sqlalchemy import JSON, BigInteger, Index, text
 from sqlmodel import Field, Session, SQLModel, col, select, update
 
 from singular_bot.reports.writes import PutPull, Write
 from singular_bot.sources import Source
 from singular_engine.model.run import Repo
+
+_REFUSED = text("error IS NOT NULL")
 
 
 class Priority(IntEnum):
@@ -23,6 +25,7 @@ class Priority(IntEnum):
 
 class OutboxRow(SQLModel, table=True):
     __tablename__ = "outbox"
+    __table_args__ = (Index("ix_outbox_refused", "number", sqlite_where=_REFUSED, postgresql_where=_REFUSED),)
 
     number: int | None = Field(default=None, primary_key=True)
     key: str = Field(unique=True)
@@ -33,6 +36,7 @@ class OutboxRow(SQLModel, table=True):
     write: dict[str, Any] = Field(sa_type=JSON)
     priority: int
     due_at: float | None = Field(index=True)  # None once sent or refused
+    wished_at: float | None = None  # since when it has been owed, through all its tries
     sent_at: float = 0
     unclear: bool = False  # set while a try is under way, so that it outlives a crash
     failures: int = 0
@@ -65,6 +69,7 @@ def put(session: Session, repo: Repo, key: str, write: Write, priority: Priority
         return put_once(session, repo, key, write, Priority.REPLY if priority is Priority.PROGRESS else priority)
     if (wish := write.model_dump(mode="json")) != row.write:
         row.priority = priority if row.settled else min(priority, row.priority)
+        row.wished_at = time.time() if row.settled else row.wished_at
         row.write, row.due_at, row.error = wish, row.due_at or time.time(), None
     return row
 
@@ -81,6 +86,7 @@ def put_once(
         write=write.model_dump(mode="json"),
         priority=priority,
         due_at=time.time(),
+        wished_at=time.time(),
     )
     session.add(row)
     return row
@@ -101,7 +107,7 @@ def resume(session: Session, repo_key: str) -> None:
     refused = select(OutboxRow).where(OutboxRow.repo_key == repo_key, col(OutboxRow.error).is_not(None))
     for row in session.exec(refused):
         if not isinstance(row.wish, PutPull):
-            row.due_at, row.error = time.time(), None
+            row.due_at, row.wished_at, row.error = time.time(), time.time(), None
 
 
 def rename(session: Session, repo: Repo) -> None:

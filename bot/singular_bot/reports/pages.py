@@ -43,7 +43,7 @@ def progress_check(run: Run, source: Source) -> CheckReport:
     report = CheckReport(title=_headline(run, source), summary=page([*summary, _footer(run)]), text=page(details))
     if run.status.active:
         return report
-    buttons = (APPROVE, RETRY) if _approval_helps(run) else (RETRY,) if _retry_helps(run) else ()
+    buttons = (APPROVE, RETRY) if approval_helps(run) else (RETRY,) if _retry_helps(run) else ()
     failures = [each for gated in run.history.stint.gates(Purpose.BEFORE)[:1] for each in gated.reading.failures]
     annotations = [
         _annotation(each.path, each.line, "warning", each.title or each.signature, each.message or words.FAILS_HERE)
@@ -185,10 +185,10 @@ def _how_to_go_on(run: Run, source: Source) -> str:
         return ""
     if source.number is None and source.pull_number is None:
         return words.TO_PRESS
-    return words.TO_APPROVE if _approval_helps(run) else words.TO_RETRY
+    return words.TO_APPROVE if approval_helps(run) else words.TO_RETRY
 
 
-def _approval_helps(run: Run) -> bool:
+def approval_helps(run: Run) -> bool:
     parked = run.board.tasks if run.board and run.reason is Reason.TASKS_PARKED else ()
     return run.reason in APPROVABLE or any(task.reason in APPROVABLE for task in parked)
 

@@ -11,7 +11,7 @@ from singular_engine import control
 from singular_engine.model.events import Aborted, Approved, FollowedUp, Pushed, Retried, Started, Stopped
 from singular_engine.model.recipe import CompletionPolicy
 from singular_engine.model.run import Reason, Status
-from singular_engine.store import runs
+from singular_engine.store import runs, search
 from singular_engine.store.runs import Run
 from singular_engine.text import inert_line
 
@@ -49,6 +49,7 @@ def withdraw(
         outbox.put_once(session, run.repo, key, ClosePull(number=closing), Priority.OUTCOME)
         source.pull_open = False
     source.withdrawn = source.withdrawn or why
+    search.dismiss(session, run.id)
     refresh(session, run.id)
     return True
 
@@ -131,10 +132,13 @@ def _comment(session: Session, run: Run, source: Source) -> None:
 
 
 def _check(session: Session, run: Run, source: Source) -> None:
-    """GitHub does not reopen a concluded check, so each request to go on opens another."""
+    """GitHub does not reopen a concluded check, so each request to go on opens another.
+
+    The commit that an errand starts from gets none: many may start there, and GitHub shows one check of a name.
+    """
     follow_up = run.history.last(FollowedUp)
     opened = run.history.since(lambda event: isinstance(event, Started | Retried | FollowedUp | Approved)).events[0]
-    key = f"{source.id}:{run.id}:{opened.seq}" if follow_up or source.branch else None
+    key = f"{source.id}:{run.id}:{opened.seq}" if follow_up or (source.branch and not source.is_errand) else None
     if source.check_key and source.check_key != key and (left := _open_check(session, source.check_key)):
         ended = left.report.model_copy(update={"title": words.CHECK_REPLACED, "conclusion": "neutral"})
         outbox.put(session, run.repo, source.check_key, left.model_copy(update={"report": ended}), Priority.OUTCOME)

@@ -148,7 +148,7 @@ class Sender:
             row.due_at = now + self._wait_after(tried, result)
             return
         if row.write == tried.write:  # or else a newer wish came meanwhile, and is still owed
-            row.due_at = None
+            row.due_at = row.wished_at = None
             if row.run_id:
                 runs.row(session, row.run_id).changed = True
 

@@ -25,6 +25,7 @@ NO_RUN = "There is no run here yet. Start one with a `loop:` label or `/singular
 OWN_PULL = "This pull request already belongs to a run. To take it further, comment `/singular retry` with guidance."
 OLD_BUTTON = "That button belongs to an earlier state of the run, so nothing was approved. See `/singular status`."
 EMPTY_REPOSITORY = "The default branch has no commit to start from. Push one and ask again."
+BASE_GONE = "The branch that the run started from is gone, so nothing was started."
 REVIEW_NOT_FOLLOWED = (
     "The run has stopped, so it did not take up this review. Comment `/singular retry` with what should change."
 )

@@ -133,17 +133,22 @@ def _on_passed(occasion: Occasion, sha: str) -> Effect:
     repository = occasion.repository
     with occasion.database.read() as session:
         broken = [Work(source, runs.load(session, source.run_id)) for source in sources.broken(session, repository.id)]
-    work = next((each for each in broken if repository.head(each.source.target) == sha), None)
-    if work is None or not results_at(occasion, sha).clears(work.source.failed_jobs):
+    here = [work for work in broken if repository.head(work.source.target) == sha]
+    results = results_at(occasion, sha) if here else None
+    mended = [work for work in here if results and results.clears(work.source.failed_jobs)]
+    if not mended:
         return ignored("no failure is mended by this")
-    fix = occasion.open_fix(work.source)
+    fixes = [occasion.open_fix(work.source) for work in mended]
 
-    def effect(session: Session) -> str:
+    def settle(session: Session, work: Work, fix: Pull | None) -> bool:
         now = current(session, work)
         now.source.mended = True
         why = words.mended(sha)
-        withdrawn = withdraw(session, now.source, now.run, why, close_fix=fix is not None, reason=Reason.SUPERSEDED)
-        return "withdrawn" if withdrawn else "noted: mended"
+        return withdraw(session, now.source, now.run, why, close_fix=fix is not None, reason=Reason.SUPERSEDED)
+
+    def effect(session: Session) -> str:
+        withdrawn = [settle(session, work, fix) for work, fix in zip(mended, fixes, strict=True)]
+        return "withdrawn" if any(withdrawn) else "noted: mended"
 
     return effect
 

@@ -1,5 +1,6 @@
 """One event in one repository, with what every trigger needs to judge it and to answer."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,10 +12,11 @@ from singular_bot.github.payloads import RepositoryEvent
 from singular_bot.github.repository import Repository
 from singular_bot.github.resources import Pull
 from singular_bot.intake.delivery import Delivery, Effect, Later, NoEffect
-from singular_bot.reports import outbox
+from singular_bot.reports import outbox, words
 from singular_bot.reports.outbox import Priority
 from singular_bot.reports.writes import PutComment
 from singular_bot.sources import Source
+from singular_engine.errors import RefusedError
 from singular_engine.model.events import Made
 from singular_engine.model.files import Files
 from singular_engine.recipes.listing import Listing
@@ -48,9 +50,52 @@ class Trusted:
 
 
 @dataclass(frozen=True)
-class Occasion:
+class Scene(ABC):
+    """Someone wants something in one repository: by way of GitHub, or as the operator."""
+
     app: GitHubApp
     database: Database
+
+    @property
+    @abstractmethod
+    def repository(self) -> Repository: ...
+
+    @property
+    @abstractmethod
+    def sender(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def installation_id(self) -> int: ...
+
+    @abstractmethod
+    def reply(self, number: int | None, body: str, outcome: str) -> Effect:
+        """Answers with finished Markdown, and does nothing else."""
+
+    @abstractmethod
+    def refuse(self, session: Session, number: int | None, error: RefusedError) -> None: ...
+
+    @cached_property
+    def trusted(self) -> Trusted | None:
+        """None for a repository with no commit."""
+        branch = self.repository.info().default_branch
+        commit = self.repository.head(branch)
+        return Trusted(branch, commit, Listing(self.repository.files(commit))) if commit else None
+
+    def open_fix(self, source: Source) -> Pull | None:
+        """Our pull request for a source. GitHub is asked, since the news of its closing may be on its way."""
+        if not (source.pull_number and source.pull_open):
+            return None
+        pull = self.repository.pull(source.pull_number)
+        return pull if pull.is_open else None
+
+    def clean(self, text: str) -> str:
+        """A person's words, fit to be stored, posted and shown to an agent."""
+        return redact(visible(text), self.app.secrets)
+
+
+@dataclass(frozen=True)
+class Occasion(Scene):
     delivery: Delivery
     event: RepositoryEvent
 
@@ -63,15 +108,12 @@ class Occasion:
         return self.event.sender.login
 
     @property
+    def installation_id(self) -> int:
+        return self.event.installation.id if self.event.installation else 0
+
+    @property
     def is_echo(self) -> bool:
         return self.event.sender.is_bot and self.sender == self.app.login
-
-    @cached_property
-    def trusted(self) -> Trusted | None:
-        """None for a repository with no commit."""
-        branch = self.repository.info().default_branch
-        commit = self.repository.head(branch)
-        return Trusted(branch, commit, Listing(self.repository.files(commit))) if commit else None
 
     def work(self, number: int | None) -> Work | None:
         with self.database.read() as session:
@@ -81,17 +123,6 @@ class Occasion:
     def has_sent(self, key: str) -> bool:
         with self.database.read() as session:
             return outbox.find(session, self.key(key)) is not None
-
-    def open_fix(self, source: Source) -> Pull | None:
-        """Our pull request for a source. GitHub is asked, since the news of its closing may be on its way."""
-        if not (source.pull_number and source.pull_open):
-            return None
-        pull = self.repository.pull(source.pull_number)
-        return pull if pull.is_open else None
-
-    def clean(self, text: str) -> str:
-        """A person's words, fit to be stored, posted and shown to an agent."""
-        return redact(visible(text), self.app.secrets)
 
     def key(self, name: str) -> str:
         return f"{self.repository.id}:{name}"
@@ -108,6 +139,9 @@ class Occasion:
             return outcome
 
         return effect
+
+    def refuse(self, session: Session, number: int | None, error: RefusedError) -> None:
+        self.say(session, number, words.refused(str(error)))
 
 
 def current(session: Session, work: Work) -> Work:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from singular_bot.ci.failure import describe_failure
 from singular_bot.github.errors import Rejected
 from singular_bot.github.resources import CheckRun, CommitStatus
-from singular_bot.triggers.occasion import Occasion
+from singular_bot.triggers.occasion import Scene
 from singular_engine.model.run import CiFailure
 
 
@@ -30,19 +30,19 @@ class Results:
         return not self.failed and passed.issuperset(jobs)
 
 
-def results_at(occasion: Occasion, sha: str) -> Results:
-    repository = occasion.repository
+def results_at(scene: Scene, sha: str) -> Results:
+    repository = scene.repository
     try:
         statuses = repository.statuses(sha)
     except Rejected:  # an installation that has not granted the right to read them
         statuses = []
-    return Results([each for each in repository.check_runs(sha) if each.app.id != occasion.app.id], statuses)
+    return Results([each for each in repository.check_runs(sha) if each.app.id != scene.app.id], statuses)
 
 
-def failure_at(occasion: Occasion, sha: str) -> CiFailure | None:
-    results = results_at(occasion, sha)
-    if not results.failed or occasion.trusted is None:
+def failure_at(scene: Scene, sha: str) -> CiFailure | None:
+    results = results_at(scene, sha)
+    if not results.failed or scene.trusted is None:
         return None
     checks = [each for each in results.checks if each.failed]
     statuses = [each for each in results.statuses if each.failed]
-    return describe_failure(occasion.repository, checks, statuses, occasion.trusted.files, occasion.app.secrets)
+    return describe_failure(scene.repository, checks, statuses, scene.trusted.files, scene.app.secrets)

@@ -9,7 +9,7 @@ from singular_bot.intake.delivery import Effect
 from singular_bot.reports import words
 from singular_bot.reports.report import aborting, retire, unfinished
 from singular_bot.sources import Source, source_id
-from singular_bot.triggers.occasion import Occasion, Trusted, Work, current, ignored
+from singular_bot.triggers.occasion import Scene, Trusted, Work, current, ignored
 from singular_bot.triggers.results import failure_at
 from singular_engine import control
 from singular_engine.errors import ConfigurationError
@@ -19,7 +19,7 @@ from singular_engine.model.recipe import CompletionPolicy
 from singular_engine.model.run import CiFailure, Destination, Reason, RunSpec, Status
 from singular_engine.recipes.catalogue import UnknownKindError
 from singular_engine.recipes.policy import load_policy
-from singular_engine.store import runs
+from singular_engine.store import runs, search
 from singular_engine.versions.pin import refuse_newer_pin
 
 AUTOREPAIR = "ci-autorepair"
@@ -27,27 +27,48 @@ BUDGETS = (Reason.TURN_BUDGET, Reason.COST_BUDGET, Reason.TIME_BUDGET)
 
 
 @dataclass(frozen=True)
+class Errand:
+    """What the operator asks for, in place of an issue."""
+
+    source_id: str
+    base: str  # the branch to start from, and to open the pull request into
+    branch: str | None = None  # for the result
+
+
+@dataclass(frozen=True)
+class Start:
+    """Where the work begins."""
+
+    branch: str
+    commit: str
+
+
+@dataclass(frozen=True)
 class Ask:
     kind: str
     by: str
-    number: int | None  # None for the default branch
+    number: int | None  # None for the default branch, and for an errand
     title: str
     request: str = ""  # as a reader saw it
     pull: Pull | None = None
     automatic: bool = False  # no person asked, so nobody is answered and no new budget is granted
     continues: bool = False  # it shares the last run's budget and status comment
     note: str = ""
+    errand: Errand | None = None
 
 
-def start(occasion: Occasion, ask: Ask, previous: Work | None) -> Effect:
+def start(scene: Scene, ask: Ask, previous: Work | None) -> Effect:
     def refuse(body: str, why: str) -> Effect:
-        return ignored(why) if ask.automatic else occasion.reply(ask.number, body, f"refused: {why}")
+        return ignored(why) if ask.automatic else scene.reply(ask.number, body, f"refused: {why}")
 
-    ask = replace(ask, title=occasion.clean(ask.title), request=occasion.clean(ask.request))
-    trusted = occasion.trusted
+    ask = replace(ask, title=scene.clean(ask.title), request=scene.clean(ask.request))
+    trusted = scene.trusted
     if trusted is None:
         return refuse(words.EMPTY_REPOSITORY, "the repository is empty")
-    fix = occasion.open_fix(previous.source) if previous else None
+    at = _where(scene, ask, trusted)
+    if at is None:
+        return refuse(words.BASE_GONE, "the base branch is gone")
+    fix = scene.open_fix(previous.source) if previous else None
     if previous and fix and fix.head.sha != previous.source.own_tip:
         return refuse(words.pull_is_shared(fix.number), "our pull request holds a person's commits")
 
@@ -65,8 +86,8 @@ def start(occasion: Occasion, ask: Ask, previous: Work | None) -> Effect:
             outcome = Stopped(status=Status.SKIPPED, reason=Reason.FORK, message=words.FORK)
         else:
             destination = _destination(policy, ask, trusted, fix, run_id)
-            outcome = _spec(occasion, ask, trusted, policy, destination)
-    return lambda session: _begin(session, occasion, ask, trusted, previous, fix, run_id, outcome)
+            outcome = _spec(scene, ask, trusted, at, policy, destination)
+    return lambda session: _begin(session, scene, ask, at, previous, fix, run_id, outcome)
 
 
 def handed_over(work: Work) -> bool:
@@ -81,6 +102,15 @@ def with_budget(spec: RunSpec, turns: int, dollars: float) -> RunSpec:
     return spec.model_copy(update={"policy": spec.policy.model_copy(update={"recipe": recipe})})
 
 
+def _where(scene: Scene, ask: Ask, trusted: Trusted) -> Start | None:
+    if ask.pull:
+        return Start(ask.pull.head.ref, ask.pull.head.sha)
+    if ask.errand and ask.errand.base != trusted.branch:
+        commit = scene.repository.head(ask.errand.base)
+        return Start(ask.errand.base, commit) if commit else None
+    return Start(trusted.branch, trusted.commit)
+
+
 def _destination(policy: Policy, ask: Ask, trusted: Trusted, fix: Pull | None, run_id: str) -> Destination:
     completion = policy.recipe.completion_policy
     branch, expected = "-".join(filter(None, (f"singular/{policy.recipe.kind}", str(ask.number or ""), run_id))), None
@@ -88,73 +118,76 @@ def _destination(policy: Policy, ask: Ask, trusted: Trusted, fix: Pull | None, r
         branch, expected = ask.pull.head.ref, ask.pull.head.sha
     elif completion is CompletionPolicy.PR and fix:
         branch, expected = fix.head.ref, fix.head.sha
+    elif ask.errand and ask.errand.branch:
+        branch = ask.errand.branch
     on_host = completion is CompletionPolicy.COMMIT_ONLY
     return Destination(
         branch=branch, expected=expected, default_branch=trusted.branch, on_host=on_host, handover=not on_host
     )
 
 
-def _spec(occasion: Occasion, ask: Ask, trusted: Trusted, policy: Policy, destination: Destination) -> RunSpec:
-    repository, pull = occasion.repository, ask.pull
-    head = pull.head.sha if pull else trusted.commit
+def _spec(scene: Scene, ask: Ask, trusted: Trusted, at: Start, policy: Policy, destination: Destination) -> RunSpec:
+    repository, pull, head = scene.repository, ask.pull, at.commit
     about_checks = policy.recipe.require_failure or policy.recipe.kind == AUTOREPAIR
     return RunSpec(
         repo=repository.repo,
         policy=policy,
         policy_commit=trusted.commit,
-        title=_title(ask, policy.recipe.kind, trusted),
+        title=_title(ask, policy.recipe.kind, at),
         request=ask.request,
-        ci=failure_at(occasion, head) if about_checks and (pull or ask.number is None) else None,
+        ci=failure_at(scene, head) if about_checks and (pull or ask.number is None) else None,
         head=head,
         base=(repository.head(pull.base.ref) or pull.base.sha) if pull else None,
-        base_branch=None if pull else trusted.branch,
+        base_branch=None if pull else at.branch,
         trusted_head=head == trusted.commit,
         destination=destination,
-        author=occasion.app.author(repository),
+        author=scene.app.author(repository),
     )
 
 
-def _title(ask: Ask, kind: str, trusted: Trusted) -> str:
-    if ask.number and not ask.pull:
+def _title(ask: Ask, kind: str, at: Start) -> str:
+    if (ask.number and not ask.pull) or (ask.errand and ask.title):
         return ask.title
-    branch = ask.pull.head.ref if ask.pull else trusted.branch
-    return words.repair_title(branch) if kind == AUTOREPAIR else f"{kind}: {ask.title}"
+    return words.repair_title(at.branch) if kind == AUTOREPAIR else f"{kind}: {ask.title or at.branch}"
 
 
 def _begin(
     session: Session,
-    occasion: Occasion,
+    scene: Scene,
     ask: Ask,
-    trusted: Trusted,
+    at: Start,
     previous: Work | None,
     fix: Pull | None,
     run_id: str,
     outcome: RunSpec | Stopped,
 ) -> str:
-    repository, pull = occasion.repository, ask.pull
+    repository, pull = scene.repository, ask.pull
     if previous:
         previous = current(session, previous)
         if not previous.run.status.finished:
             control.abort(session, previous.run.id, ask.by, words.REPLACED, Reason.SUPERSEDED)
+        search.dismiss(session, previous.run.id)
         source = previous.source
         if unfinished(previous.run) and not ask.continues:
             retire(session, source, previous.run)
     else:
-        source = Source(id=source_id(repository.id, ask.number), repository_id=repository.id, run_id=run_id)
+        id = ask.errand.source_id if ask.errand else source_id(repository.id, ask.number)
+        source = Source(id=id, repository_id=repository.id, run_id=run_id)
         session.add(source)
 
-    source.installation_id = occasion.event.installation.id if occasion.event.installation else 0
+    source.installation_id = scene.installation_id
+    source.wanted_branch = ask.errand.branch if ask.errand else None
     source.earlier_runs = _that_spent(session, source) if ask.continues else []
     source.series = source.series if ask.continues else run_id
     source.number, source.run_id, source.title, source.request = ask.number, run_id, ask.title, ask.request
-    source.head, source.target = (pull.head.sha, pull.head.ref) if pull else (trusted.commit, trusted.branch)
+    source.head, source.target = at.commit, at.branch
     source.branch = source.target if pull or ask.number is None else None
     source.dismissed, source.mended, source.withdrawn, source.note = False, False, None, ask.note
     if fix is None:
         source.pull_number, source.pull_open, source.own_tip = None, False, None
 
     if isinstance(outcome, Stopped):
-        control.decline(session, run_id, ask.kind, repository.repo, _title(ask, ask.kind, trusted), ask.by, outcome)
+        control.decline(session, run_id, ask.kind, repository.repo, _title(ask, ask.kind, at), ask.by, outcome)
         return f"declined run {run_id}: {outcome.reason}"
     if outcome.ci:
         source.failed_sha, source.failed_jobs = outcome.head, list(outcome.ci.jobs)

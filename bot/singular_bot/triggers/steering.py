@@ -1,14 +1,15 @@
-"""Retry, approve and abort, whether they were asked for in a comment or with a button."""
+"""Retry, approve and abort, whether they were asked for in a comment, with a button or by the operator."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from sqlmodel import Session
 
+from singular_bot.github.resources import Pull
 from singular_bot.intake.delivery import Effect
 from singular_bot.reports import words
-from singular_bot.triggers.occasion import Occasion, Work, current
-from singular_bot.triggers.starting import BUDGETS, Ask, start, with_budget
+from singular_bot.triggers.occasion import Scene, Work, current
+from singular_bot.triggers.starting import BUDGETS, Ask, Errand, start, with_budget
 from singular_engine import control
 from singular_engine.errors import ConfigurationError, RefusedError
 from singular_engine.model.config import Policy
@@ -19,33 +20,32 @@ from singular_engine.store import runs
 
 @dataclass(frozen=True)
 class Steering:
-    occasion: Occasion
+    scene: Scene
     work: Work
     thread: int | None  # where a refusal is explained
 
     def approve(self) -> Effect:
-        return self._apply("approved", lambda session, now: control.approve(session, now.run.id, self.occasion.sender))
+        return self._apply("approved", lambda session, now: control.approve(session, now.run.id, self.scene.sender))
 
     def abort(self) -> Effect:
-        return self._apply("aborted", lambda session, now: control.abort(session, now.run.id, self.occasion.sender))
+        return self._apply("aborted", lambda session, now: control.abort(session, now.run.id, self.scene.sender))
 
     def retry(self, guidance: str = "") -> Effect:
-        occasion, source, run = self.occasion, self.work.source, self.work.run
-        repository = occasion.repository
+        scene, source, run = self.scene, self.work.source, self.work.run
+        repository = scene.repository
         if run.status.active:
-            return occasion.reply(self.thread, words.busy(run.id), "refused: still working")
-        fix = occasion.open_fix(source)
+            return scene.reply(self.thread, words.busy(run.id), "refused: still working")
+        fix = scene.open_fix(source)
         pull = repository.pull(source.number) if source.number and source.is_pull else None
         if source.number and not fix and not (pull or repository.issue(source.number)).is_open:
-            return occasion.reply(self.thread, words.closed_source(source.number), "refused: closed")
+            return scene.reply(self.thread, words.closed_source(source.number), "refused: closed")
 
         moved = pull is not None and pull.head.sha != source.head and not self.work.made(pull.head.sha)
         lost_its_pull = source.pull_number is not None and fix is None
         if run.spec is None or lost_its_pull or (moved and not (fix and run.pushed)) or self._outdated(run.spec):
             request = "\n\n".join(filter(None, (source.request, guidance)))
-            return start(
-                occasion, Ask(run.kind, occasion.sender, source.number, source.title, request, pull), self.work
-            )
+            ask = Ask(run.kind, scene.sender, source.number, source.title, request, pull, errand=self._errand(fix))
+            return start(scene, ask, self.work)
 
         head = repository.head(run.spec.destination.branch) if run.pushed and not run.spec.destination.on_host else None
         today = self._policy() if source.earlier_runs else None  # this run has had only what they left of the budget
@@ -54,17 +54,25 @@ class Steering:
         def go_on(session: Session, now: Work) -> None:
             with session.begin_nested():  # a retry that is refused grants nothing
                 runs.row(session, run.id).spec = spec.model_dump(mode="json")
-                control.retry(session, run.id, occasion.sender, guidance, head)
+                control.retry(session, run.id, scene.sender, guidance, head)
             now.source.earlier_runs, now.source.mended, now.source.withdrawn, now.source.note = [], False, None, ""
 
         return self._apply("retried", go_on)
+
+    def _errand(self, fix: Pull | None) -> Errand | None:
+        """The same again, but for a branch that the last run has left behind."""
+        source = self.work.source
+        if not source.is_errand:
+            return None
+        taken = source.wanted_branch and not fix and self.scene.repository.head(source.wanted_branch)
+        return Errand(source.id, source.target, None if taken else source.wanted_branch)
 
     def _outdated(self, spec: RunSpec) -> bool:
         """A run keeps its policy, so one that has no work to keep gives way to a run with today's."""
         run = self.work.run
         if run.reason in (Reason.INVALID_CONFIGURATION, Reason.SUPERSEDED):
             return True
-        if run.turns or run.plan or self.occasion.trusted is None:
+        if run.turns or run.plan or self.scene.trusted is None:
             return False
         if run.reason in BUDGETS or (policy := self._policy()) is None:
             return True
@@ -73,7 +81,7 @@ class Steering:
 
     def _policy(self) -> Policy | None:
         """Today's, unless it is invalid."""
-        trusted = self.occasion.trusted
+        trusted = self.scene.trusted
         try:
             return load_policy(trusted.files, self.work.run.kind) if trusted else None
         except ConfigurationError:
@@ -84,7 +92,7 @@ class Steering:
             try:
                 act(session, current(session, self.work))
             except RefusedError as error:
-                self.occasion.say(session, self.thread, words.refused(str(error)))
+                self.scene.refuse(session, self.thread, error)
                 return f"refused: {error}"
             return f"{done} run {self.work.run.id}"
 

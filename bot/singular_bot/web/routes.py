@@ -1,21 +1,80 @@
-"""Every route of the server."""
+"""Every route of the server. One in these tables needs the master token unless it is in `_PUBLIC`."""
+
+from collections.abc import Sequence
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
-from starlette.routing import Route
+from starlette.routing import BaseRoute, Mount, Route
+from starlette.staticfiles import StaticFiles
 
 from singular_bot.intake.webhook import Webhook
+from singular_bot.web import api, metrics, openapi
+from singular_bot.web.dashboard import forms, login, overview, run_page, spend, system
+from singular_bot.web.dashboard.rendering import STATIC, Html
+from singular_bot.web.guard import Handler, Json, Manner, guarded
 from singular_bot.web.setup import Setup
+from singular_bot.web.site import Call, Site
+
+Table = tuple[tuple[str, str, Handler], ...]
 
 
-def application(webhook: Webhook, setup: Setup) -> Starlette:
-    routes = [
+async def _pulse(call: Call) -> Response:
+    await call.site.pulse.after(call.query.get("seen", ""))
+    return Response(status_code=204)
+
+
+_API: Table = (
+    ("GET", "/api/goal-runs/templates", api.templates),
+    ("GET", "/api/goal-runs/runs", api.runs),
+    ("POST", "/api/goal-runs/runs", api.start),
+    ("GET", "/api/goal-runs/runs/{id}", api.run),
+    ("POST", "/api/goal-runs/runs/{id}/abort", api.abort),
+    ("POST", "/api/goal-runs/runs/{id}/retry", api.retry),
+    ("POST", "/api/goal-runs/runs/{id}/approve", api.approve),
+    ("GET", "/api/goal-runs/openapi.json", openapi.describe),
+    ("GET", "/metrics", metrics.scrape),
+    ("GET", "/loops/pulse", _pulse),
+)
+_PAGES: Table = (
+    ("GET", "/loops", overview.show),
+    ("GET", "/loops/new", forms.offer),
+    ("POST", "/loops/new", forms.start),
+    ("GET", "/loops/spend", spend.show),
+    ("GET", "/loops/system", system.show),
+    ("GET", "/loops/{id}", run_page.show),
+    ("POST", "/loops/{id}", forms.steer),
+    ("GET", "/loops/{id}/{attempt}", run_page.show_attempt),
+    ("POST", "/logout", login.leave),
+)
+_PUBLIC: Table = (
+    ("GET", "/", login.home),
+    ("GET", "/login", login.offer),
+    ("POST", "/login", login.enter),
+)
+
+
+def app_routes(webhook: Webhook, setup: Setup) -> list[Route]:
+    """Those that only `singular serve` has. Each has a secret of its own."""
+    return [
         Route("/webhook", webhook.receive, methods=["POST"]),
-        Route("/healthz", _health),
         Route("/setup", setup.offer),
         Route("/setup/done", setup.finish),
+    ]
+
+
+def application(site: Site, first: Sequence[Route] = ()) -> Starlette:
+    def routed(table: Table, manner: Manner, public: bool = False) -> list[Route]:
+        return [Route(path, guarded(site, handler, manner, public), methods=[verb]) for verb, path, handler in table]
+
+    routes: list[BaseRoute] = [
+        *first,
+        Route("/healthz", _health),
+        *routed(_API, Json()),
+        *routed(_PAGES, Html()),
+        *routed(_PUBLIC, Html(), public=True),
+        Mount("/static", StaticFiles(directory=STATIC)),
     ]
     return Starlette(routes=routes, exception_handlers={HTTPException: _error})
 

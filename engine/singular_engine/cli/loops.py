@@ -23,7 +23,7 @@ def list_loops(path: Path, as_json: bool) -> int:
     entries = catalogue(files)
     config, warnings = load_config(files)
     if as_json:
-        terminal.say_json([_json(entry) for entry in entries])
+        terminal.say_json([as_json_value(entry) for entry in entries])
     else:
         rows = [(entry.kind, entry.source, entry.recipe.name if entry.recipe else "INVALID") for entry in entries]
         terminal.say_table([("KIND", "FROM", "NAME"), *rows])
@@ -42,6 +42,6 @@ def list_loops(path: Path, as_json: bool) -> int:
     return 2 if errors else 0
 
 
-def _json(entry: Entry) -> dict[str, Any]:
+def as_json_value(entry: Entry) -> dict[str, Any]:
     recipe = entry.recipe.model_dump(mode="json") if entry.recipe else {}
     return {**recipe, "kind": entry.kind, "source": entry.source, "error": entry.error, "warnings": entry.warnings}

@@ -24,10 +24,16 @@ _NEED_A_GOAL = {"fix": "which bug to fix", "implement": "what to build", "plan":
 
 
 def start(path: Path, kind: str, goal: str, branch: str | None, as_json: bool) -> int:
-    place, run_id = Place.find(path), control.new_run_id()
-    repository, goal = place.repository, place.storable(goal)
+    place = Place.find(path)
+    run = place.load(begin(place, kind, goal, branch))
+    return _end(place, follow(place, run.id, seen=1) if run.spec else run, as_json)
+
+
+def begin(place: Place, kind: str, goal: str, branch: str | None, base: str | None = None) -> str:
+    """Commits a new run's rows, and gives its id. It starts from the branch `base`, or else from HEAD."""
+    repository, goal, run_id = place.repository, place.storable(goal), control.new_run_id()
     assert repository
-    head, by = repository.head, place.user
+    head, by = (base and repository.tip(base)) or repository.head, place.user
     try:
         policy = load_policy(WorkingTree(repository.root), kind)
     except UnknownKindError:
@@ -36,7 +42,7 @@ def start(path: Path, kind: str, goal: str, branch: str | None, as_json: bool) -
         stop = Stopped(status=Status.FAILED, reason=Reason.INVALID_CONFIGURATION, message=str(error))
         with place.database.write() as session:
             control.decline(session, run_id, visible(kind), repository.repo, goal[:LONGEST_TITLE], by, stop)
-        return _end(place, place.load(run_id), as_json)
+        return run_id
 
     branch = _usual_branch(policy.recipe.kind, run_id) if branch is None else branch
     _require_storable(branch)
@@ -53,24 +59,33 @@ def start(path: Path, kind: str, goal: str, branch: str | None, as_json: bool) -
         title=goal.partition("\n")[0][:LONGEST_TITLE] or policy.recipe.name,
         request=goal,
         head=head,
-        base_branch=repository.branch,
-        trusted_head=True,
+        base_branch=base or repository.branch,
+        trusted_head=head == repository.head,
         destination=Destination(branch=branch),
         author=repository.author,
     )
     with place.database.write() as session:
         control.start(session, run_id, spec, by)
     terminal.progress(f"Run {run_id}: {policy.recipe.name}, from {head[:12]}", "bold")
-    return _end(place, follow(place, run_id, seen=1), as_json)
+    return run_id
 
 
 def retry(path: Path, of_app: bool, run_id: str, guidance: str, as_json: bool) -> int:
     place = Place.find(path, of_app)
-    run, by, guidance = _whole_run(place, run_id), place.user, place.storable(guidance)
-    orphaned = run.status.active and not guidance and not of_app and run.id != STANDING_RUN and not place.state.hosted()
+    run = _whole_run(place, run_id)
+    going_on = resume(place, run, guidance)
+    return _end(place, follow(place, going_on, seen=run.history.events[-1].seq if going_on == run.id else 1), as_json)
+
+
+def resume(place: Place, run: Run, guidance: str) -> str:
+    """Commits a retry. Gives the run's id, or that of a new one that takes its place."""
+    run_id, by, guidance = run.id, place.user, place.storable(guidance)
+    orphaned = (
+        run.status.active and not guidance and place.repository and run.id != STANDING_RUN and not place.state.hosted()
+    )
     if policy := _changed_policy(place, run):
         if not (run.turns or run.plan):
-            return _start_again(place, run, policy, guidance, as_json)
+            return _start_again(place, run, policy, guidance)
         notice = "The configuration has changed, but this run keeps the one that it started with."
         terminal.progress(f"{notice} A new run would use the new one.", "yellow")
     if run.history.candidate and not (run.status is Status.SUCCEEDED and run.pushed):
@@ -79,23 +94,28 @@ def retry(path: Path, of_app: bool, run_id: str, guidance: str, as_json: bool) -
         head = place.repository and run.spec and place.repository.tip(run.spec.destination.branch)
         with place.database.write() as session:
             control.retry(session, run_id, by, guidance, head or None)
-    return _end(place, follow(place, run_id, seen=run.history.events[-1].seq), as_json)
+    return run_id
 
 
 def approve(path: Path, of_app: bool, run_id: str, as_json: bool) -> int:
     place = Place.find(path, of_app)
     try:
-        run, by = _whole_run(place, run_id), place.user
+        run = _whole_run(place, run_id)
     except (NotFoundError, RefusedError):
         if of_app or "/" in run_id or not place.has_runs:
             raise
         operating.approve(place, run_id, as_json)  # a task or a node of the repository's own graph
         return 0
+    accept(place, run)
+    return _end(place, follow(place, run_id, seen=run.history.events[-1].seq), as_json)
+
+
+def accept(place: Place, run: Run) -> None:
+    by = place.user
     if run.history.candidate and run.status is Status.AWAITING_HUMAN:
         place.require_resumable(run)
     with place.database.write() as session:
-        control.approve(session, run_id, by)
-    return _end(place, follow(place, run_id, seen=run.history.events[-1].seq), as_json)
+        control.approve(session, run.id, by)
 
 
 def abort(path: Path, of_app: bool, run_id: str, as_json: bool) -> None:
@@ -128,7 +148,7 @@ def _changed_policy(place: Place, run: Run) -> Policy | None:
     return None if policy.model_dump(mode="json") == run.spec.policy.model_dump(mode="json") else policy
 
 
-def _start_again(place: Place, old: Run, policy: Policy, guidance: str, as_json: bool) -> int:
+def _start_again(place: Place, old: Run, policy: Policy, guidance: str) -> str:
     """A run keeps its policy, so one that has no work to keep gives way to a run with today's."""
     assert place.repository and old.spec
     run_id, by, branch = control.new_run_id(), place.user, old.spec.destination.branch
@@ -146,7 +166,7 @@ def _start_again(place: Place, old: Run, policy: Policy, guidance: str, as_json:
             control.abort(session, old.id, by, f"Run {run_id} took its place.", Reason.SUPERSEDED)
         control.start(session, run_id, old.spec.model_copy(update=changes), by)
     terminal.progress(f"The configuration has changed, so run {run_id} takes the place of {old.id}.", "bold")
-    return _end(place, follow(place, run_id, seen=1), as_json)
+    return run_id
 
 
 def _require_storable(branch: str) -> None:

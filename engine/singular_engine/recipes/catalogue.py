@@ -45,6 +45,10 @@ def built_in_kinds() -> list[str]:
     return sorted(file.stem for file in bundled("loops").glob("*.md"))
 
 
+def built_ins() -> list[Entry]:
+    return [_built_in(kind, {}) for kind in built_in_kinds()]
+
+
 def kinds(files: Files) -> list[str]:
     """Broken recipes are included, so that asking for one shows its error."""
     return [entry.kind for entry in catalogue(files)]

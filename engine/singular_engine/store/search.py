@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
-from sqlalchemy import ColumnElement, func, select, update
+from sqlalchemy import ColumnElement, func, select, true, update
 from sqlmodel import Session, col
 
 from singular_engine.errors import NotFoundError
@@ -67,8 +67,14 @@ def count(session: Session, wanted: Filter, statuses: Collection[Status]) -> int
     return session.scalar(query) or 0
 
 
-def stranded(session: Session) -> list[int]:
-    return list(session.scalars(select(_NUMBER).where(col(RunRow.stranded) == True)))  # noqa: E712 - IS uses no index
+def stranded(session: Session, wanted: Filter = Filter()) -> list[int]:
+    """Newest first. They are few, so they are filtered here, where no other index can seem the better one."""
+    marked = select(_NUMBER, col(RunRow.kind), col(RunRow.repo)).where(col(RunRow.stranded) == true())
+    name = wanted.repo and wanted.repo.lower()
+    found = session.execute(marked)
+    return sorted(
+        (n for n, kind, repo in found if wanted.kind in (None, kind) and name in (None, repo.lower())), reverse=True
+    )
 
 
 def dismiss(session: Session, run_id: str) -> None:
@@ -76,14 +82,10 @@ def dismiss(session: Session, run_id: str) -> None:
     session.execute(update(RunRow).where(col(RunRow.id) == run_id).values(stranded=False))
 
 
-def lines(session: Session, numbers: Sequence[int], wanted: Filter = Filter()) -> list[Line]:
+def lines(session: Session, numbers: Sequence[int]) -> list[Line]:
     """Newest first."""
-    if not numbers:
-        return []
     query = select(*(getattr(RunRow, field.name) for field in fields(Line))).where(_NUMBER.in_(numbers))
-    found = sorted((Line(*row) for row in session.execute(query)), key=lambda line: -line.number)
-    repo = wanted.repo and wanted.repo.lower()
-    return [line for line in found if wanted.kind in (None, line.kind) and repo in (None, line.repo.lower())]
+    return [Line(*row) for row in session.execute(query.order_by(_NUMBER.desc()))] if numbers else []
 
 
 def repositories(session: Session) -> list[str]:

@@ -59,7 +59,7 @@ def totals(session: Session, first_day: int, last_day: int, repo: str | None = N
 def spent_ever(session: Session) -> dict[str, float]:
     """By repository."""
     spend = session.execute(select(col(SpendRow.repo_key), func.sum(SpendRow.usd)).group_by(col(SpendRow.repo_key)))
-    by_key: dict[str, float] = dict(spend.tuples().all())
+    by_key: dict[str, float] = {row[0]: row[1] for row in spend}
     by_name: defaultdict[str, float] = defaultdict(float)
     for key, name in names(session, by_key).items():
         by_name[name] += by_key[key]

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 
+import httpx
 import pytest
 
 from tests.support.programs import require
@@ -85,6 +86,9 @@ def test_the_story_is_told_where_bubblewrap_cannot_work_and_stays_to_be_looked_a
     env = os.environ | {"SINGULAR_HOME": home}
     run = json.loads(subprocess.check_output((*SINGULAR, "show", run_id, "--json", "--app"), env=env))
     assert f"is one tree: {run['treeSha']}" in told
+    with httpx.Client(trust_env=False, follow_redirects=True) as browser:
+        dashboard = browser.get(re.search(r"http://\S+/login\S+", told)[0]).text
+    assert dashboard.count('<li id="run-') == 9
     demo.send_signal(signal.SIGINT)
     assert (demo.stdout.read(), demo.wait()) == ("", 0)
 

@@ -14,10 +14,11 @@ def env(github, tmp_path):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_serve_prints_its_link_and_stops_on_a_signal(env, number):
+def test_serve_prints_its_link_and_stops_on_a_signal(env, number, tmp_path):
     env |= {"PATH": "/usr/bin:/bin", "SINGULAR_SANDBOX": "none"}
     with subprocess.Popen(SERVE, env=env, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         try:
+            _listening, way_in = process.stdout.readline(), process.stdout.readline()
             link = next(line.strip() for line in process.stdout if "/setup?key=" in line)
             assert httpx.get(link, trust_env=False).status_code == 200
         finally:
@@ -28,6 +29,9 @@ def test_serve_prints_its_link_and_stops_on_a_signal(env, number):
     assert printed.strip() == "Singular has stopped."
     assert "Traceback" not in logged
     assert link.partition("=")[2] not in logged
+    token_file = tmp_path / ".singular" / "app" / "token"
+    assert way_in.endswith(f"/loops, and its token is in {token_file}.\n")  # and no link, since this is no terminal
+    assert token_file.read_text().strip() not in logged
 
 
 def test_serve_does_not_start_without_a_sandbox(env, tmp_path):

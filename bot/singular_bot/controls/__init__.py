@@ -1,0 +1,1 @@
+"""Starts and steers runs for the operator, whether through the API or the dashboard."""

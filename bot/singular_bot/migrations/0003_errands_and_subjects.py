@@ -1,0 +1,16 @@
+"""The branch that an errand names, what each delivery was about, and which writes are old or refused."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0003"
+down_revision = "0002"
+
+
+def upgrade() -> None:
+    op.add_column("sources", sa.Column("wanted_branch", sa.String))
+    op.add_column("deliveries", sa.Column("repo", sa.String))
+    op.add_column("deliveries", sa.Column("subject", sa.String))
+    op.add_column("outbox", sa.Column("wished_at", sa.Float))
+    refused = sa.text("error IS NOT NULL")
+    op.create_index("ix_outbox_refused", "outbox", ["number"], sqlite_where=refused, postgresql_where=refused)

@@ -1,0 +1,1 @@
+"""The operator's pages. They are rendered here, and one small script keeps them up to date."""

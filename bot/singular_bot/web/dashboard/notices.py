@@ -1,0 +1,66 @@
+"""Trouble that belongs to no one run, each with what to do about it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from sqlmodel import Session, col, select
+
+from singular_bot.web import health
+from singular_bot.web.dashboard.wording import Tone, ago, money
+from singular_bot.web.site import Site
+from singular_engine.model.host import Presence
+from singular_engine.store import hosts, ledger, search
+from singular_engine.store.hosts import Fleet
+from singular_engine.store.tables import PauseRow
+from singular_engine.text import counted
+
+REFUSAL_SECONDS = 3600  # for which a refused webhook is news
+
+
+@dataclass(frozen=True)
+class Notice:
+    tone: Tone
+    what: str
+    advice: str
+
+
+def notices(session: Session, site: Site, fleet: Fleet, now: float) -> list[Notice]:
+    found = [*_hosts(session, site, fleet, now), *_limits(session, site, now)]
+    return [*_github(session, site, now), *found] if site.of_app else found
+
+
+def _github(session: Session, site: Site, now: float) -> Iterator[Notice]:
+    if site.app() is None:
+        yield Notice("warn", "No GitHub App is registered.", "Open the link that singular serve printed at its start.")
+    if failing := health.inbox(session).failing:
+        what = "A delivery" if failing == 1 else f"{failing} deliveries"
+        yield Notice("bad", f"{what} from GitHub could not be acted on.", "Singular keeps trying.")
+    if failing := health.outbox(session).failing:
+        yield Notice("bad", f"{counted(failing, 'write')} to GitHub failed.", "Singular keeps trying.")
+    if (refusal := site.last_refusal()) and now - refusal[0] < REFUSAL_SECONDS:
+        yield Notice("warn", f"A webhook was refused {ago(refusal[0])}.", refusal[1])
+
+
+def _hosts(session: Session, site: Site, fleet: Fleet, now: float) -> Iterator[Notice]:
+    able = [host for host in fleet.working if hosts.presence(host, now) is Presence.UP]
+    moving = search.lines(session, search.newest(session, search.Filter(), search.ACTIVE, 1)) if not able else []
+    # A local host is started by the order that needs it, and takes a moment to say so.
+    if moving and (site.of_app or now - moving[0].updated_at > 10):
+        remedy = "Start one, or undo a drain." if site.of_app else "singular retry RUN starts one."
+        yield Notice("bad", "No host takes work, so the active runs are paused.", remedy)
+    for host in fleet.hosts.values():
+        if host.disk_full and host.presence == Presence.UP:
+            yield Notice("bad", f"The disk of {host.id} is full.", "It starts nothing until there is room.")
+        if site.of_app and hosts.presence(host, now) is Presence.SILENT:
+            yield Notice("warn", f"The host {host.id} is silent.", "If it stays so, another takes over its tasks.")
+
+
+def _limits(session: Session, site: Site, now: float) -> Iterator[Notice]:
+    cap = site.settings.max_daily_usd
+    if sum(ledger.spent_on(session, now).values()) >= cap:
+        advice = "Runs go on after midnight UTC, or once SINGULAR_MAX_DAILY_USD is raised."
+        yield Notice("warn", f"Today's cap of {money(cap)} is reached.", advice)
+    for pause in session.exec(select(PauseRow).where(col(PauseRow.until) > now)):
+        yield Notice(
+            "warn", f"The provider {pause.provider} is at its limit.", f"It is tried again {ago(pause.until)}."
+        )

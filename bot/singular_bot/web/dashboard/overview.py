@@ -1,0 +1,80 @@
+"""`/loops`: what needs the operator, what is running, and what has ended."""
+
+import time
+from dataclasses import dataclass
+
+from sqlmodel import Session
+from starlette.responses import Response
+
+from singular_bot.web import health
+from singular_bot.web.api import RunQuery
+from singular_bot.web.dashboard.notices import notices
+from singular_bot.web.dashboard.rendering import render
+from singular_bot.web.site import Call, parse
+from singular_engine.model.run import Status
+from singular_engine.store import ledger, search
+from singular_engine.store.hosts import Fleet
+from singular_engine.store.search import Line
+
+PAGE = 25
+WAITING = (Status.AWAITING_HUMAN,)
+
+
+@dataclass(frozen=True)
+class Group:
+    name: str
+    lines: list[Line]
+    total: int | None = None
+    older: str | None = None  # the `before` of the next page
+    whole: tuple[Status, ...] = ()  # the filters that show what is left out
+
+
+def show(call: Call) -> Response:
+    site, query, now = call.site, parse(RunQuery, call.query), time.time()
+    with site.database.read() as session:
+        fleet = Fleet.of(session)
+        return render(
+            call,
+            "overview.html",
+            asked=query,
+            groups=_groups(session, query),
+            notices=notices(session, site, fleet, now),
+            repos=search.repositories(session),
+            kinds=search.kinds(session),
+            statuses=list(Status),
+            today=sum(ledger.spent_on(session, now).values()),
+            settings=site.settings,
+            busy=fleet.busy.total(),
+            slots=fleet.slots if fleet.working else site.settings.max_concurrent,
+            queued=health.queue(session).waiting,
+        )
+
+
+def _groups(session: Session, query: RunQuery) -> dict[str, Group]:
+    wanted, below = query.filter, query.below(session)
+    if query.status:
+        return {"found": _page(session, "Matching runs", wanted, (query.status,), below)}
+    if below:
+        return {"found": _page(session, "Older runs", wanted, search.FINISHED, below)}
+    stranded = search.stranded(session, wanted)
+    waiting = _present(session, "Needs attention", wanted, WAITING)
+    first = search.lines(session, stranded[: 2 * PAGE])
+    total = len(stranded) + (waiting.total or 0)
+    recent = _page(session, "Recent", wanted, search.FINISHED, None)
+    return {
+        "attention": Group(waiting.name, first + waiting.lines, total, whole=waiting.whole),
+        "active": _present(session, "Active", wanted, search.ACTIVE),
+        "recent": Group(recent.name, [line for line in recent.lines if not line.stranded], older=recent.older),
+    }
+
+
+def _present(session: Session, name: str, wanted: search.Filter, statuses: tuple[Status, ...]) -> Group:
+    lines = search.lines(session, search.newest(session, wanted, statuses, 2 * PAGE))
+    total = search.count(session, wanted, statuses) if len(lines) == 2 * PAGE else len(lines)
+    return Group(name, lines, total, whole=statuses if total > len(lines) else ())
+
+
+def _page(session: Session, name: str, wanted: search.Filter, statuses: tuple[Status, ...], below: int | None) -> Group:
+    numbers = search.newest(session, wanted, statuses, PAGE + 1, below)
+    lines = search.lines(session, numbers[:PAGE])
+    return Group(name, lines, older=lines[-1].id if len(numbers) > PAGE else None)

@@ -1,0 +1,142 @@
+"""`/loops/ID`: one run, with its evidence."""
+
+import time
+from dataclasses import dataclass
+
+from pydantic import BaseModel, Field
+from sqlmodel import Session, col, select
+from starlette.responses import Response
+
+from singular_bot import sources
+from singular_bot.reports.pages import approval_helps
+from singular_bot.reports.report import aborting
+from singular_bot.web.dashboard import diffs, graph, time_chart, timeline
+from singular_bot.web.dashboard.rendering import render
+from singular_bot.web.guard import Problem
+from singular_bot.web.site import Call, parse
+from singular_engine.errors import NotFoundError
+from singular_engine.model.events import Made, Started
+from singular_engine.model.run import Reason, Status
+from singular_engine.store import reading, search
+from singular_engine.store.graphs import STANDING_RUN
+from singular_engine.store.keepsakes import TURN_DIFF
+from singular_engine.store.runs import Run
+from singular_engine.store.tables import AttemptRow, LogRow
+
+ENTRIES = 300
+LIVE_ATTEMPTS = 8
+LIVE_CHARACTERS = 12_000
+INLINE_DIFF_CHARACTERS = 20_000
+
+
+class _Query(BaseModel):
+    task: str | None = None
+    all: bool = False  # of a graph's entries, and not only their outline
+    before: int | None = Field(None, ge=1, lt=2**31)
+
+
+@dataclass(frozen=True)
+class Actions:
+    approve: bool = False
+    retry: bool = False
+    abort: bool = False
+    dismiss: bool = False
+
+
+def show(call: Call, problem: Problem | None = None) -> Response:
+    site, asked, now = call.site, parse(_Query, call.query), time.time()
+    with site.database.read() as session:
+        run = call.run(session)
+        [line] = search.lines(session, [search.number_of(session, run.id)])
+        source = sources.of_run(session, run.id) if site.of_app else None
+        replaced = site.of_app and source is None
+        entries = reading.entries(session, run.id, asked.task, before=asked.before, last=ENTRIES + 1)
+        whole = (
+            reading.entries(session, run.id, last=ENTRIES) if run.board and (asked.task or asked.before) else entries
+        )
+        in_flight = select(AttemptRow).where(AttemptRow.run_id == run.id).order_by(col(AttemptRow.created_at))
+        attempts = list(session.exec(in_flight))
+        page, made = entries[-ENTRIES:], run.history.last(Made)
+        shown = page if asked.task or asked.all else timeline.outline(run.root, page)
+        return render(
+            call,
+            "run.html",
+            problem.status if problem else 200,
+            run=run,
+            line=line,
+            asked=asked,
+            now=now,
+            problem=problem,
+            guidance=call.form.get("guidance", ""),
+            started=run.history.last(Started),
+            made=made,
+            seen=last_seq(run),
+            aborting=aborting(run),
+            can=_actions(run, line.stranded, replaced),
+            source=source,
+            github=site.settings.web_url,
+            ceiling=site.settings.max_run_usd,
+            live=[(each, _live_logs(session, each)) for each in attempts[:LIVE_ATTEMPTS]],
+            steps=timeline.steps(run.root, shown, _logged(session, run.id, shown)),
+            earlier=page[0].event.seq if len(entries) > ENTRIES else None,
+            latest_diff=_small_diff(session, run.id, made),
+            test_edits=diffs.files(made.tests_diff) if made and run.reason is Reason.TESTS_CHANGED else None,
+            drawing=graph.draw(run.plan, run.board),
+            chart=time_chart.chart(run.root, whole, attempts, now) if run.board else None,
+        )
+
+
+def show_attempt(call: Call) -> Response:
+    attempt_id = call.request.path_params["attempt"]
+    with call.site.database.read() as session:
+        [line] = search.lines(session, [search.number_of(session, call.request.path_params["id"])])
+        logs = _logs(session, line.id, attempt_id)
+    if not logs:
+        raise NotFoundError("That step has printed nothing, or its output has expired.")
+    diff = next((diffs.files(log.text) for log in logs if log.name == TURN_DIFF), None)
+    output = [log for log in logs if log.name != TURN_DIFF]
+    return render(
+        call, "attempt.html", line=line, attempt_id=attempt_id, task_id=logs[0].task_id, diff=diff, logs=output
+    )
+
+
+def last_seq(run: Run) -> int:
+    return run.history.events[-1].seq if run.history.events else 0
+
+
+def _actions(run: Run, stranded: bool, replaced: bool) -> Actions:
+    if run.id == STANDING_RUN:
+        return Actions()
+    # The App starts such a run again with today's configuration, which a local retry does not.
+    misconfigured = run.repo.key == "local" and (run.spec is None or run.reason is Reason.INVALID_CONFIGURATION)
+    return Actions(
+        approve=run.status is Status.AWAITING_HUMAN and approval_helps(run),
+        retry=not (run.status.active or replaced or misconfigured or run.reason is Reason.FORK),
+        abort=not (run.status.finished or aborting(run)),
+        dismiss=stranded,
+    )
+
+
+def _logs(session: Session, run_id: str, attempt_id: str) -> list[LogRow]:
+    rows = select(LogRow).where(LogRow.run_id == run_id, LogRow.attempt_id == attempt_id)
+    return list(session.exec(rows.order_by(col(LogRow.name))))
+
+
+def _live_logs(session: Session, attempt: AttemptRow) -> list[tuple[str, str]]:
+    def end(text: str) -> str:
+        tail = text[-LIVE_CHARACTERS:]
+        return text if tail == text else tail.partition("\n")[2] or tail
+
+    return [(log.name, end(log.text)) for log in _logs(session, attempt.run_id, attempt.id)]
+
+
+def _logged(session: Session, run_id: str, entries: list[reading.Entry]) -> set[tuple[str, bool]]:
+    """Each attempt that left something, and whether that is its diff."""
+    attempts = [entry.event.attempt for entry in entries if entry.event.attempt]
+    names = select(LogRow.attempt_id, LogRow.name).where(LogRow.run_id == run_id, col(LogRow.attempt_id).in_(attempts))
+    return {(attempt, name == TURN_DIFF) for attempt, name in session.exec(names)}
+
+
+def _small_diff(session: Session, run_id: str, made: Made | None) -> list[diffs.File] | None:
+    log = session.get(LogRow, (run_id, made.attempt, TURN_DIFF)) if made and made.attempt else None
+    return diffs.files(log.text) if log and len(log.text) <= INLINE_DIFF_CHARACTERS else None

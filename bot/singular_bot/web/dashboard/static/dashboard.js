@@ -1,0 +1,133 @@
+// Keeps a page as the server would now render it. Every page and form also works without this script.
+
+const PAUSE_MS = 500; // between two looks, however much happens
+const RETRY_MS = 3000;
+const main = document.querySelector("main");
+const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
+
+async function load(address) {
+  const response = await fetch(address);
+  if (response.status === 401) location.reload();
+  if (!response.ok) throw new Error(`The server answered ${response.status}.`);
+  const page = new DOMParser().parseFromString(await response.text(), "text/html");
+  showLocalTimes(page);
+  return page;
+}
+
+function showLocalTimes(page) {
+  for (const time of page.querySelectorAll("time.clock")) {
+    time.textContent = new Date(time.dateTime).toLocaleTimeString([], { hourCycle: "h23" });
+  }
+}
+
+// Changes only what differs, so that focus, selection, scrolling, typed text and open folds all stay.
+function morph(old, fresh) {
+  if (old.nodeType !== Node.ELEMENT_NODE) {
+    if (old.nodeValue === fresh.nodeValue) return;
+    if (fresh.nodeValue.startsWith(old.nodeValue)) old.appendData(fresh.nodeValue.slice(old.length));
+    else old.nodeValue = fresh.nodeValue;
+    return;
+  }
+  if (old.matches("details[data-source]") || old.isEqualNode(fresh)) return;
+  const theReaders = (name) => name === "open" || name === "disabled";
+  for (const name of old.getAttributeNames()) {
+    if (!fresh.hasAttribute(name) && !theReaders(name)) old.removeAttribute(name);
+  }
+  for (const { name, value } of fresh.attributes) {
+    if (old.getAttribute(name) !== value && !theReaders(name)) old.setAttribute(name, value);
+  }
+  if (!old.matches("textarea, select:focus")) morphChildren(old, fresh);
+}
+
+function morphChildren(old, fresh) {
+  const id = (node) => node.getAttribute?.("id") ?? null;
+  const wanted = new Set([...fresh.children].map(id));
+  for (const child of [...old.children]) if (id(child) && !wanted.has(id(child))) child.remove();
+  let cursor = old.firstChild;
+  for (const node of [...fresh.childNodes]) {
+    // An element is looked for further on, and what lies before it is dropped, since moving it would lose its focus.
+    let match = cursor;
+    while (match && id(node) && id(match) !== id(node)) match = match.nextSibling;
+    if (!match || match.nodeName !== node.nodeName || id(match) !== id(node)) {
+      old.insertBefore(node, cursor);
+      continue;
+    }
+    while (cursor !== match) cursor = removed(cursor);
+    cursor = match.nextSibling;
+    morph(match, node);
+  }
+  while (cursor) cursor = removed(cursor);
+}
+
+function removed(node) {
+  const next = node.nextSibling;
+  node.remove();
+  return next;
+}
+
+function followingLogs(change) {
+  const logs = () => [...main.querySelectorAll("#live .log, .whole .log")];
+  const scrolledUp = new Set(logs().filter((log) => log.scrollHeight - log.scrollTop - log.clientHeight > 8));
+  change();
+  for (const log of logs()) if (!scrolledUp.has(log)) log.scrollTop = log.scrollHeight;
+}
+
+async function keepUpToDate() {
+  const offline = document.getElementById("offline");
+  for (const log of main.querySelectorAll("#live .log")) log.scrollTop = log.scrollHeight;
+  while (main.dataset.pulse) {
+    while (document.hidden) await new Promise((resolve) => addEventListener("visibilitychange", resolve, { once: true }));
+    try {
+      await fetch(main.dataset.pulse);
+      const began = performance.now();
+      const page = await load(location.href);
+      followingLogs(() => morph(main, page.querySelector("main")));
+      document.title = page.title;
+      offline.textContent = "";
+      await sleep(Math.min(Math.max(PAUSE_MS, 10 * (performance.now() - began)), RETRY_MS)); // a dear page looks less often
+    } catch {
+      offline.textContent = "Not up to date. Reconnecting…";
+      await sleep(RETRY_MS);
+    }
+  }
+}
+
+// A diff or a log is fetched when its fold is first opened. If that fails, the link in the fold remains.
+main.addEventListener("toggle", async ({ target: fold }) => {
+  if (!fold.open || !fold.dataset.source || fold.dataset.loaded) return;
+  const page = await load(fold.dataset.source);
+  fold.lastElementChild.replaceChildren(...page.getElementById(fold.dataset.source.split("#")[1]).childNodes);
+  fold.dataset.loaded = "yes";
+}, true);
+
+// A repository may have loops of its own.
+document.getElementById("repo")?.addEventListener("change", async ({ target: input }) => {
+  const repo = input.value;
+  const page = await load(`?${new URLSearchParams({ repo })}`);
+  if (input.value !== repo) return;
+  const kind = input.form.elements.kind.value;
+  for (const id of ["kinds", "repo-error"]) morph(document.getElementById(id), page.getElementById(id));
+  for (const radio of input.form.querySelectorAll("[name=kind]")) {
+    radio.disabled = radio.closest("label").querySelector(".error") !== null;
+    radio.checked = radio.value === kind && !radio.disabled;
+  }
+  input.ariaInvalid = document.getElementById("repo-error").textContent ? "true" : null;
+});
+
+// A second click must not start a second run.
+addEventListener("submit", ({ target: form, submitter }) => {
+  if (form.method === "post" && submitter) submitter.disabled = true;
+});
+addEventListener("pageshow", () => {
+  for (const button of document.querySelectorAll("button:disabled")) button.disabled = false;
+});
+
+addEventListener("keydown", (event) => {
+  const step = { j: 1, k: -1 }[event.key];
+  if (!step || event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input, textarea, select")) return;
+  const links = [...main.querySelectorAll(".run .title")];
+  links[Math.max(links.indexOf(document.activeElement) + step, 0)]?.focus();
+});
+
+showLocalTimes(document);
+keepUpToDate();

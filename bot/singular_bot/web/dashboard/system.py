@@ -1,0 +1,102 @@
+"""`/loops/system`: hosts, the queue, and what came from GitHub and goes to it."""
+
+import re
+import time
+from dataclasses import dataclass
+
+from sqlalchemy.orm import defer
+from sqlmodel import Session, col, func, or_, select
+from starlette.responses import Response
+
+from singular_bot.database import DeliveryRow
+from singular_bot.intake.delivery import NO_INTEREST
+from singular_bot.reports.outbox import OutboxRow
+from singular_bot.web import health
+from singular_bot.web.dashboard.notices import notices
+from singular_bot.web.dashboard.rendering import render
+from singular_bot.web.dashboard.wording import State
+from singular_bot.web.site import Call
+from singular_engine.store import hosts
+from singular_engine.store.hosts import Fleet
+from singular_engine.store.tables import AttemptRow, RunRow, TaskRow
+
+SHOWN = 40
+SEARCHED = 20_000  # the newest deliveries, among which a filter looks
+
+_RUN = re.compile(r"\brun ([0-9a-f]{10})\b")
+_OUTCOMES = {
+    "ignored": State("Ignored", "off"),
+    "refused": State("Refused", "warn"),
+    "failing": State("Failing", "bad"),
+    "given up": State("Given up", "bad"),
+}
+_WRITES = {"pull": "pull request", "close": "closing of a pull request", "check": "check run"}
+
+
+@dataclass(frozen=True)
+class Heard:
+    row: DeliveryRow
+    state: State
+    said: str
+    run_id: str | None
+
+
+def show(call: Call) -> Response:
+    site, now = call.site, time.time()
+    repo, routine = call.query.get("repo", "").strip(), "routine" in call.query
+    with site.database.read() as session:
+        fleet, app = Fleet.of(session), site.app()
+        of_tasks = select(TaskRow, RunRow.title).where(TaskRow.run_id == RunRow.id).limit(SHOWN)
+        of_attempts = select(AttemptRow, RunRow.title).where(AttemptRow.run_id == RunRow.id)
+        return render(
+            call,
+            "system.html",
+            now=now,
+            notices=notices(session, site, fleet, now),
+            hosts=[(host, hosts.presence(host, now), fleet.busy[host.id]) for host in fleet.hosts.values()],
+            attempts=session.exec(of_attempts.order_by(col(AttemptRow.created_at)).limit(SHOWN)).all(),
+            queue=session.exec(of_tasks.where(col(TaskRow.queued_at) > 0).order_by(col(TaskRow.queued_at))).all(),
+            queued=health.queue(session).waiting,
+            deliveries=_deliveries(session, repo, routine) if site.of_app else [],
+            writes=_writes(session) if site.of_app else [],
+            quotas=app.quotas if app else {},
+            repo=repo,
+            routine=routine,
+        )
+
+
+def _deliveries(session: Session, repo: str, routine: bool) -> list[Heard]:
+    """Those that are failing or were given up come first, however much has arrived since."""
+    number, outcome = col(DeliveryRow.number), col(DeliveryRow.outcome)
+    lately = number > (session.exec(select(func.max(number))).one() or 0) - SEARCHED
+    rows = select(DeliveryRow).options(defer(DeliveryRow.body)).order_by(number.desc())  # type: ignore[arg-type]
+    if repo:
+        rows = rows.where(func.lower(DeliveryRow.repo).contains(repo.lower(), autoescape=True))
+    if not routine:
+        rows = rows.where(or_(outcome.is_(None), ~outcome.endswith(NO_INTEREST)))
+    failing = session.exec(rows.where(col(DeliveryRow.due_at) > 0, col(DeliveryRow.failures) > 0).limit(SHOWN // 4))
+    given_up = session.exec(rows.where(lately, outcome.startswith("given up")).limit(SHOWN // 4))
+    found = {row.number: row for row in (*failing, *given_up, *session.exec(rows.where(lately).limit(SHOWN)))}
+    return [_heard(row) for row in found.values()]
+
+
+def _heard(row: DeliveryRow) -> Heard:
+    if row.outcome is None:
+        return Heard(row, State("Waiting", "idle"), "for its turn, or for a run or other checks to finish", None)
+    verdict, _, why = row.outcome.partition(": ")
+    if verdict in _OUTCOMES:
+        return Heard(row, _OUTCOMES[verdict], why, None)
+    named = _RUN.search(row.outcome)
+    return Heard(row, State("Acted", "good"), row.outcome, named[1] if named else None)
+
+
+def _writes(session: Session) -> list[tuple[OutboxRow, str]]:
+    """Those that are still owed, and the latest that GitHub refused."""
+    owed = (
+        select(OutboxRow)
+        .where(col(OutboxRow.due_at) > 0)
+        .order_by(col(OutboxRow.failures).desc(), col(OutboxRow.due_at))
+    )
+    refused = select(OutboxRow).where(col(OutboxRow.error).is_not(None)).order_by(col(OutboxRow.number).desc())
+    rows = {row.number: row for each in (owed, refused) for row in session.exec(each.limit(SHOWN // 2))}
+    return [(row, _WRITES.get(kind := row.write.get("kind", "write"), kind)) for row in rows.values()]

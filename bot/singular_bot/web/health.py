@@ -1,0 +1,41 @@
+"""What waits and what fails behind the runs, as the metrics and the dashboard both report it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import func, select
+from sqlmodel import Session, col
+
+from singular_bot.database import DeliveryRow
+from singular_bot.reports.outbox import OutboxRow
+from singular_engine.store.tables import TaskRow
+
+
+@dataclass(frozen=True)
+class Backlog:
+    waiting: int
+    failing: int  # of those
+    since: float | None
+
+    def age(self, now: float) -> float:
+        return max(now - self.since, 0) if self.since else 0
+
+
+def queue(session: Session) -> Backlog:
+    """The tasks that wait for a slot."""
+    since = col(TaskRow.queued_at)
+    waiting, oldest = session.execute(select(func.count(), func.min(since)).where(since > 0)).one()
+    return Backlog(waiting, 0, oldest)
+
+
+def inbox(session: Session) -> Backlog:
+    return _backlog(session, DeliveryRow.due_at, DeliveryRow.failures, DeliveryRow.received_at)
+
+
+def outbox(session: Session) -> Backlog:
+    return _backlog(session, OutboxRow.due_at, OutboxRow.failures, func.coalesce(OutboxRow.wished_at, OutboxRow.due_at))
+
+
+def _backlog(session: Session, due: Any, failures: Any, since: Any) -> Backlog:
+    summed = select(func.count(), func.count().filter(failures > 0), func.min(since)).where(due > 0)
+    return Backlog(*session.execute(summed).one())

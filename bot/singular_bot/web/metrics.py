@@ -1,0 +1,102 @@
+"""`GET /metrics`. All but GitHub's quota is read from the database, so one server reports for every host."""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import accumulate
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.exposition import choose_encoder
+from prometheus_client.registry import Collector
+from sqlmodel import Session, func, select
+from starlette.responses import Response
+
+from singular_bot.web import health
+from singular_bot.web.site import Call, Site
+from singular_engine.model.host import Presence
+from singular_engine.model.run import Status
+from singular_engine.store import hosts, ledger, search, totals
+from singular_engine.store.hosts import Fleet
+from singular_engine.store.tables import RunRow, TimingRow
+from singular_engine.store.timings import BOUNDS
+
+
+def scrape(call: Call) -> Response:
+    encode, content_type = choose_encoder(call.request.headers.get("accept", ""))
+    return Response(encode(_Readings(call.site)), media_type=content_type)
+
+
+@dataclass(frozen=True)
+class _Readings(Collector):
+    site: Site
+
+    def collect(self) -> Iterable[Metric]:
+        now = time.time()
+        with self.site.database.read() as session:
+            found = [*_work(session, now), _attempt_times(session), *_spend(session, self.site, now)]
+            return [*found, *_github(session, self.site, now)] if self.site.of_app else found
+
+
+def _work(session: Session, now: float) -> Iterator[Metric]:
+    counted = dict(session.exec(select(RunRow.status, func.count()).group_by(RunRow.status)).all())
+    yield _gauges("runs", "Stored runs.", "status", {status: counted.get(status, 0) for status in Status})
+    yield _gauge("runs_unpublished", "Runs that are verified but not published.", len(search.stranded(session)))
+    queue, fleet = health.queue(session), Fleet.of(session)
+    yield _gauge("queue_depth", "Tasks that wait for a slot.", queue.waiting)
+    yield _gauge("queue_age_seconds", "How long the first of them has waited.", queue.age(now))
+    present = Counter(hosts.presence(host, now) for host in fleet.hosts.values())
+    yield _gauges("hosts", "Known hosts.", "presence", {each: present[each] for each in Presence})
+    yield _gauges(
+        "host_slots", "Attempts that a host takes at once.", "host", {each.id: each.slots for each in fleet.working}
+    )
+    yield _gauges("attempts_in_flight", "Attempts under way.", "host", {id: fleet.busy[id] for id in fleet.hosts})
+
+
+def _attempt_times(session: Session) -> Metric:
+    family = HistogramMetricFamily("singular_attempt_seconds", "How long attempts took.", labels=["step"])
+    steps: defaultdict[str, dict[int, TimingRow]] = defaultdict(dict)
+    for row in session.exec(select(TimingRow)):
+        steps[row.step][row.bucket] = row
+    bounds = [*(str(float(bound)) for bound in BOUNDS), "+Inf"]
+    for step, rows in sorted(steps.items()):
+        counts = accumulate(rows[bucket].attempts if bucket in rows else 0 for bucket in range(len(bounds)))
+        family.add_metric([step], list(zip(bounds, counts, strict=True)), sum(row.seconds for row in rows.values()))
+    return family
+
+
+def _spend(session: Session, site: Site, now: float) -> Iterator[Metric]:
+    spent = CounterMetricFamily("singular_spend_usd", "What agents have cost.", labels=["repo"])
+    for repo, usd in sorted(totals.spent_ever(session).items()):
+        spent.add_metric([repo], round(usd, 6))
+    yield spent
+    today = round(sum(ledger.spent_on(session, now).values()), 6)
+    yield _gauge("spend_today_usd", "What agents have cost since midnight UTC.", today)
+    yield _gauge("spend_daily_cap_usd", "SINGULAR_MAX_DAILY_USD.", site.settings.max_daily_usd)
+
+
+def _github(session: Session, site: Site, now: float) -> Iterator[Metric]:
+    for name, things, backlog in (
+        ("inbox", "Deliveries not yet acted on", health.inbox(session)),
+        ("outbox", "Writes owed to GitHub", health.outbox(session)),
+    ):
+        yield _gauge(f"{name}_depth", f"{things}.", backlog.waiting)
+        yield _gauge(f"{name}_failing", f"{things} whose last try failed.", backlog.failing)
+        yield _gauge(f"{name}_age_seconds", f"{things}: the age of the oldest.", backlog.age(now))
+    app = site.app()
+    quotas = {str(id): quota for id, quota in app.quotas.items()} if app else {}
+    left = {id: quota.left(now) for id, quota in quotas.items()}
+    yield _gauges("github_quota_remaining", "Requests left in GitHub's hour.", "installation", left)
+    limits = {id: quota.limit for id, quota in quotas.items()}
+    yield _gauges("github_quota_limit", "Requests that GitHub allows in an hour.", "installation", limits)
+
+
+def _gauge(name: str, meaning: str, value: float) -> Metric:
+    return GaugeMetricFamily(f"singular_{name}", meaning, value)
+
+
+def _gauges(name: str, meaning: str, label: str, values: Mapping[str, float]) -> Metric:
+    family = GaugeMetricFamily(f"singular_{name}", meaning, labels=[label])
+    for labelled, value in values.items():
+        family.add_metric([labelled], value)
+    return family

@@ -1,0 +1,121 @@
+import re
+import time
+from collections import Counter
+from contextlib import closing
+
+from singular_bot.controls.github import GitHubControls
+from singular_bot.database import DeliveryRow
+from singular_bot.reports.outbox import OutboxRow
+from singular_bot.settings import AppSettings
+from singular_bot.web.dashboard import diffs, graph, time_chart
+from singular_bot.web.door import Door
+from singular_bot.web.listener import bind, listening, url_of
+from singular_bot.web.pulse import Pulse
+from singular_bot.web.routes import application
+from singular_bot.web.site import Site
+from singular_engine.model.graph import Node
+from singular_engine.store.database import SQLite
+from singular_engine.store.reading import Entry
+from tests.support import ledgers
+from tests.support.operator import RUNS, Operator
+
+
+def test_the_list_pages_through_every_run(operator):
+    address, seen = "/loops", []
+    while address:
+        page = operator.get(address).text
+        seen += re.findall(r'<li id="run-(\w+)"', page)
+        address = (older := re.search(r'href="\.(/loops[^"]*)">Older runs', page)) and older[1]
+
+    assert seen == [run["id"] for run in operator.runs(limit=1000)]
+
+
+def test_spend_and_the_metrics_add_up_to_the_runs(operator):
+    runs = operator.runs(limit=1000)
+    usd, ended = sum(run["costUsd"] for run in runs), Counter(run["status"] for run in runs)
+    repo = runs[0]["repo"]
+
+    page = operator.words("/loops/spend?days=7")
+
+    assert f"Spent ${usd:.2f} on 120 runs" in page
+    assert f"Verified changes {ended['succeeded']} " in page
+    assert f"Failures settled at no model cost {ended['skipped']} " in page
+    assert f"on {len(operator.runs(repo=repo))} run" in operator.words(f"/loops/spend?repo={repo}")
+    assert "Nothing spent in 1 day" in operator.words("/loops/spend?days=1")
+    assert round(operator.metric("spend_usd_total") - usd, 6) == 0
+    assert operator.metric("runs", status="failed") == ended["failed"]
+
+
+def test_trouble_with_deliveries_and_writes_is_seen_behind_any_amount_of_noise(server, operator):
+    now = time.time()
+    outcomes = ["failing: GitHub answered 502.", "given up: <b>gone</b>", "ignored: the label is gone"]
+    outcomes += ["ignored: of no interest"] * 100
+    owed = {"repo_key": "1", "repo": "acme/a", "account": "acme", "write": {"kind": "pull"}, "priority": 1}
+    with server.database.write() as session:
+        for index, outcome in enumerate(outcomes):
+            state = {"due_at": None if index else now + 60, "failures": 0 if index else 3, "outcome": outcome}
+            session.add(DeliveryRow(guid=str(index), event="issues", repository_id=1, received_at=now, **state))
+        session.add(OutboxRow(key="a", due_at=now + 60, wished_at=now - 900, failures=4, **owed))
+        session.add(OutboxRow(key="b", due_at=None, error="GitHub answered 403.", **owed))
+    operator.post("/webhook")
+
+    system, overview = operator.words("/loops/system"), operator.words("/loops")
+
+    for words in (
+        "GitHub answered 502. Tried 3 times.",
+        "&lt;b&gt;gone",
+        "the label is gone",
+        "4 times",
+        "answered 403",
+    ):
+        assert words in system
+    assert "of no interest" not in system
+    assert "answered 502" in operator.words("/loops/system?routine=on").partition("of no interest")[0]
+    for words in ("A delivery from GitHub could not be", "1 write to GitHub failed", "A webhook was refused just now"):
+        assert words in overview
+    assert operator.metric("outbox_age_seconds") >= 900
+    assert (operator.metric("outbox_depth"), operator.metric("inbox_failing")) == (1, 1)
+
+
+def test_a_database_that_is_away_gives_503_and_a_sentence(tmp_path):
+    with closing(SQLite(file := tmp_path / "gone.db")) as database, bind("127.0.0.1", 0) as bound:
+        file.unlink()
+        file.mkdir()
+        controls = GitHubControls(lambda: None, database, lambda: None)
+        site = Site(database, AppSettings(home=tmp_path), controls, Door("token"), Pulse(database, 1))
+        with Operator(url_of(bound), "token") as operator, listening(application(site), bound):
+            answers = [operator.get(path) for path in (RUNS, "/metrics", "/loops", "/loops/abc")]
+
+    assert [(each.status_code, "is not available" in each.text) for each in answers] == [(503, True)] * 4
+
+
+def test_a_patch_that_is_cut_off_keeps_its_whole_files_and_the_rest_as_text():
+    one = "diff --git a/{0} b/{0}\n--- a/{0}\n+++ b/{0}\n@@ -5,2 +5,2 @@\n kept\n-old\n+new\n"
+
+    whole, cut = diffs.files(one.format("a.py") + one.format("b.py")[:-6] + "\n[9 more characters left out]")
+
+    assert [(row.kind, row.old, row.new) for row in whole.rows[1:]] == [
+        ("same", 5, 5),
+        ("removed", 6, None),
+        ("added", None, 6),
+    ]
+    assert (cut.path, cut.rows[-1].text) == ("b.py", "[9 more characters left out]")
+
+
+def test_a_box_stands_right_of_what_it_needs_and_a_cycle_is_still_drawn():
+    needs = {"a": (), "b": ("a",), "c": ("a",), "d": ("b", "c", "absent"), "x": ("y",), "y": ("x",)}
+
+    at = {box.id: box for box in graph.draw([Node(id=id, depends_on=on) for id, on in needs.items()], None).boxes}
+
+    assert at["a"].x < at["b"].x == at["c"].x < at["d"].x < at["x"].x
+    assert at["b"].y + at["b"].height < at["c"].y
+
+
+def test_the_time_chart_keeps_overlaps_and_cuts_waits():
+    def turn(task, start, seconds):
+        return Entry(task, ledgers.made("tree", attempt="make-1", at=start + seconds, seconds=seconds), {})
+
+    chart = time_chart.chart("GOAL", [turn("GOAL", 0, 10), turn("A", 5000, 30), turn("B", 5010, 30)], [], now=9000)
+
+    assert {lane: bar.start for lane, [bar] in chart.lanes.items()} == {"The run": 0, "A": 12, "B": 22}
+    assert (chart.seconds, chart.most_at_once) == (52, 2)

@@ -1,0 +1,54 @@
+"""What lists show is kept beside the ledger, and an upgrade works it out for the runs that were there before."""
+
+from contextlib import closing
+
+from singular_engine import control
+from singular_engine.host.state import State
+from singular_engine.model.events import Delivered, Retried, Stopped
+from singular_engine.model.run import Status
+from singular_engine.store import ledger, runs, search
+from tests.support import ledgers
+
+URL = "https://github.example/acme/widgets/pull/1"
+UNPUBLISHED = Stopped(status=Status.SUCCEEDED, message="Verified.", finalization_error="Refused.")
+STORIES = {
+    "stranded": (ledgers.made("a", cost_usd=2), Retried(by="me"), ledgers.made("b", cost_usd=1), UNPUBLISHED),
+    "republished": (
+        ledgers.made("a", cost_usd=2),
+        UNPUBLISHED,
+        Retried(by="me", republish=True),
+        Delivered(pr_url=URL),
+    ),
+}
+AS_BEFORE = (
+    *(f"DROP INDEX ix_runs_{name}" for name in ("stranded", "by_status", "by_kind", "by_repo", "by_day")),
+    *(f"ALTER TABLE runs DROP {name}" for name in ("stranded", "budget_usd", "pr_url", "finalization_error")),
+    "DROP TABLE timings",
+    "UPDATE engine_version SET version_num = '0002'",
+)
+
+
+def summaries(database):
+    with database.read() as session:
+        lines = search.lines(session, search.newest(session, search.Filter(), (), 10))
+    return {line.id: (line.budget_usd, line.pr_url, line.finalization_error, line.stranded) for line in lines}
+
+
+def test_summaries_follow_the_ledger_and_an_upgrade_finds_the_same(tmp_path):
+    state, expected = (
+        State.of_app(tmp_path),
+        {"stranded": (7, None, "Refused.", True), "republished": (5, URL, None, False)},
+    )
+    with closing(state.open()) as database:
+        with database.write() as session:
+            for run_id, story in STORIES.items():
+                control.start(session, run_id, ledgers.spec(max_cost_usd=5), "me")
+                for event in story:
+                    ledger.append(session, runs.row(session, run_id), event)
+        assert summaries(database) == expected
+        with database.write() as session:
+            for statement in AS_BEFORE:
+                session.connection().exec_driver_sql(statement)
+
+    with closing(state.open()) as upgraded:
+        assert summaries(upgraded) == expected
