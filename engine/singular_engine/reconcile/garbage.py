@@ -5,13 +5,13 @@ import secrets
 from contextlib import suppress
 from pathlib import Path
 
-from sqlmodel import and_, col, or_, select
+from sqlmodel import and_, col, delete, or_, select
 
 from singular_engine.git.workspace import task_folder
 from singular_engine.model.run import Status
 from singular_engine.shim.files import remove_tree
 from singular_engine.store.database import Database
-from singular_engine.store.tables import RunRow, TaskRow
+from singular_engine.store.tables import LogRow, RunRow, TaskRow
 
 _DISPOSABLE = ("checkouts", "attempts", "homes")
 
@@ -34,6 +34,9 @@ def collect(database: Database, work: Path) -> int:
                 for folder in folders:
                     with suppress(FileNotFoundError):
                         folder.rename(trash / secrets.token_hex(6))
+    with database.write() as session:
+        for run_id, task_id in session.exec(finished).all():
+            session.exec(delete(LogRow).where(col(LogRow.run_id) == run_id, col(LogRow.task_id) == task_id))
     freed = 0
     for each in work.glob("garbage-*"):  # also what an interrupted collection left
         with suppress(OSError, RecursionError):

@@ -30,7 +30,7 @@ class PostgreSQL(Database):
         """The server rolls back a writer that is silent for `longest_stall` seconds, so a frozen host blocks nobody."""
         given = make_url(url)
         address = given.set(drivername="postgresql+psycopg", query={**_PATIENCE, **given.query})
-        engine = create_engine(address, pool_size=4, max_overflow=-1, pool_pre_ping=True, hide_parameters=True)
+        engine = create_engine(address, pool_size=8, max_overflow=-1, pool_pre_ping=True, hide_parameters=True)
         event.listen(engine, "connect", _configure)
         event.listen(engine, "begin", self._begin)
         super().__init__(engine, given.set(query={}).render_as_string())
@@ -41,6 +41,12 @@ class PostgreSQL(Database):
         self._voice = secrets.token_hex(6)
         self._closed = threading.Event()
         self._listener: threading.Thread | None = None
+
+    @contextmanager
+    def write(self) -> Iterator[Session]:
+        """Threads queue at the server, which is fair, or a busy host's would all share one host's place in the line."""
+        with self._transaction(self._writer) as session:
+            yield session
 
     @contextmanager
     def jot(self) -> Iterator[Session]:

@@ -1,5 +1,6 @@
 """Runs as their readers see them."""
 
+import heapq
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -133,7 +134,8 @@ def any_changed(session: Session) -> bool:
 
 def take_changed(session: Session, limit: int) -> list[str]:
     """Runs that have changed since they were last taken. Act on them in the same transaction."""
-    ids = list(session.exec(select(RunRow.id).where(col(RunRow.changed).is_(True)).limit(limit)))
+    changed = session.exec(select(RunRow.updated_at, RunRow.id).where(col(RunRow.changed).is_(True)))
+    ids = [id for _, id in heapq.nsmallest(limit, changed)]
     if ids:
         session.exec(update(RunRow).where(col(RunRow.id).in_(ids)).values(changed=False))
     return ids
