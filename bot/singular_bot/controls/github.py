@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 
 from sqlmodel import Session
 
@@ -27,7 +28,7 @@ from singular_engine.store.runs import Run
 
 OPERATOR = "the operator"
 
-_NAME = re.compile(r"[\w.-]{1,100}/[\w.-]{1,100}", re.ASCII)
+_NAME = re.compile(r"[\w-]{1,100}/(?!\.\.?$)[\w.-]{1,100}", re.ASCII)
 _NO_APP = "No GitHub App is registered yet. Open the link that `singular serve` printed at its start."
 _PUBLISHING = "The run's pull request is being opened. Try again once that has settled."
 
@@ -163,6 +164,16 @@ def _require_branches(repository: Repository, trusted: Trusted, errand: Errand) 
         raise FieldError("base", f"{repository.name} has no branch {errand.base}.")
     if errand.branch == trusted.branch:
         raise FieldError("branch", "Singular never pushes to the default branch. Name a new one for the result.")
-    if errand.branch and repository.head(errand.branch):
+    if errand.branch:
+        _require_free(repository, errand.branch, (trusted.branch, errand.base, "singular/…"))
+
+
+def _require_free(repository: Repository, branch: str, known: tuple[str, ...]) -> None:
+    """Git cannot hold both `a` and `a/b`, and would say so only at the push, once the work was paid for."""
+    if repository.head(branch):
         advice = "Name a new one for the result. To start from that one, give it as the base."
-        raise FieldError("branch", f"The branch {errand.branch} already exists. {advice}", 409)
+        raise FieldError("branch", f"The branch {branch} already exists. {advice}", 409)
+    folders = accumulate(branch.split("/")[:-1], "{}/{}".format)
+    within = (other for other in known if other.startswith(f"{branch}/"))
+    if rival := next(within, None) or next(filter(repository.head, folders), None):
+        raise FieldError("branch", f"Git cannot have a branch {branch} beside {rival}. Name another one.", 409)

@@ -14,10 +14,11 @@ from typing import TypeVar
 from sqlmodel import col, select
 
 from singular_bot.demo import project
+from singular_bot.demo.website import BrowsableGitHub
 from singular_bot.reports.outbox import OutboxRow
 from singular_bot.server import Server
 from singular_bot.settings import AppSettings
-from singular_bot.simulator import GitHub, GitUnavailable, Pull
+from singular_bot.simulator import GitHub, GitUnavailable, Pull, RateLimits
 from singular_engine import control, logs
 from singular_engine.errors import ConfigurationError, SingularError
 from singular_engine.host.sandbox import Sandbox
@@ -31,6 +32,8 @@ from singular_engine.store.tables import RunRow
 T = TypeVar("T")
 
 PATIENCE_SECONDS = 120
+# The demo does minutes of work in seconds and does not pace its writes, so only the hour's quota applies to it.
+_UNPACED = RateLimits(points_per_minute=sys.maxsize, content_per_minute=sys.maxsize, content_per_hour=sys.maxsize)
 _KEPT = ("TERM", "COLORTERM", "COLUMNS", "NO_COLOR", "FORCE_COLOR", "LANG", "LD_LIBRARY_PATH")
 
 
@@ -90,9 +93,10 @@ def staged() -> Iterator[Stage]:
         log = folder / "server.log"
         logs.set_up(Settings(), stack.enter_context(log.open("w")))
         try:
-            github = stack.enter_context(GitHub())
+            github = stack.enter_context(BrowsableGitHub())
         except GitUnavailable as error:
             raise ConfigurationError(str(error)) from None
+        github.rate_limits = _UNPACED
         settings = _settings(folder, github)
         server = stack.enter_context(Server(settings))
         github.hook_url = f"{server.url}/webhook"

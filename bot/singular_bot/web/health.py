@@ -10,6 +10,12 @@ from singular_bot.database import DeliveryRow
 from singular_bot.reports.outbox import OutboxRow
 from singular_engine.store.tables import TaskRow
 
+LATEST_WRITES = 10
+REFUSED = (
+    col(OutboxRow.error).is_not(None),
+    func.coalesce(OutboxRow.due_at, 0) == 0,
+)  # so that the first's index is used
+
 
 @dataclass(frozen=True)
 class Backlog:
@@ -34,6 +40,18 @@ def inbox(session: Session) -> Backlog:
 
 def outbox(session: Session) -> Backlog:
     return _backlog(session, OutboxRow.due_at, OutboxRow.failures, func.coalesce(OutboxRow.wished_at, OutboxRow.due_at))
+
+
+def refused(session: Session) -> int:
+    """The writes that GitHub has refused, which are not tried again."""
+    return session.scalar(select(func.count()).where(*REFUSED)) or 0
+
+
+def lately_refused(session: Session) -> int:
+    """Of the latest writes, since a refusal has no time. A refused pull request shows as its run."""
+    latest = select(col(OutboxRow.number)).order_by(col(OutboxRow.number).desc()).limit(LATEST_WRITES)
+    writes = session.scalars(select(col(OutboxRow.write)).where(*REFUSED, col(OutboxRow.number).in_(latest)))
+    return sum(write.get("kind") != "pull" for write in writes)
 
 
 def _backlog(session: Session, due: Any, failures: Any, since: Any) -> Backlog:

@@ -83,6 +83,7 @@ def _github(session: Session, site: Site, now: float) -> Iterator[Metric]:
         yield _gauge(f"{name}_depth", f"{things}.", backlog.waiting)
         yield _gauge(f"{name}_failing", f"{things} whose last try failed.", backlog.failing)
         yield _gauge(f"{name}_age_seconds", f"{things}: the age of the oldest.", backlog.age(now))
+    yield _gauge("outbox_refused", "Stored writes that GitHub has refused.", health.refused(session))
     app = site.app()
     quotas = {str(id): quota for id, quota in app.quotas.items()} if app else {}
     left = {id: quota.left(now) for id, quota in quotas.items()}

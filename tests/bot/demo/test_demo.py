@@ -88,7 +88,9 @@ def test_the_story_is_told_where_bubblewrap_cannot_work_and_stays_to_be_looked_a
     assert f"is one tree: {run['treeSha']}" in told
     with httpx.Client(trust_env=False, follow_redirects=True) as browser:
         dashboard = browser.get(re.search(r"http://\S+/login\S+", told)[0]).text
+        pull = browser.get(re.search(r'href="(\S+/acme/bills/pull/2)"', dashboard)[1]).text
     assert dashboard.count('<li id="run-') == 9
+    assert "<h1>Splitting a bill loses a cent</h1>" in pull and "<summary>Receipt</summary>" in pull
     demo.send_signal(signal.SIGINT)
     assert (demo.stdout.read(), demo.wait()) == ("", 0)
 

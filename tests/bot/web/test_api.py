@@ -44,7 +44,7 @@ def test_a_bad_query_names_its_field(operator, query):
         ({"repo": "acme/widgets"}, "kind"),
         ({"kind": "fix"}, "repo"),
         (ORDER | {"kind": 7}, "kind"),
-        (ORDER | {"repo": "acme/widgets/issues"}, "repo"),
+        *((ORDER | {"repo": name}, "repo") for name in ("acme/widgets/issues", "acme/..", "../widgets")),
         (ORDER | {"bsae": "main"}, "bsae"),
         (ORDER | {"goal": "x" * 65_537}, "goal"),
         (ORDER | {"base": "a..b"}, "base"),

@@ -1,10 +1,10 @@
 import re
 import time
 from collections import Counter
-from contextlib import closing
+from contextlib import closing, contextmanager
 
 from singular_bot.controls.github import GitHubControls
-from singular_bot.database import DeliveryRow
+from singular_bot.database import APP, DeliveryRow
 from singular_bot.reports.outbox import OutboxRow
 from singular_bot.settings import AppSettings
 from singular_bot.web.dashboard import diffs, graph, time_chart
@@ -13,11 +13,28 @@ from singular_bot.web.listener import bind, listening, url_of
 from singular_bot.web.pulse import Pulse
 from singular_bot.web.routes import application
 from singular_bot.web.site import Site
+from singular_engine import control
+from singular_engine.host.state import State
+from singular_engine.model.events import Pushed
 from singular_engine.model.graph import Node
+from singular_engine.reconcile.quarantine import set_aside
+from singular_engine.store import ledger
 from singular_engine.store.database import SQLite
 from singular_engine.store.reading import Entry
+from singular_engine.store.runs import row
+from singular_engine.store.tables import TaskRow
+from tests.benchmarks.history import run_id
 from tests.support import ledgers
 from tests.support.operator import RUNS, Operator
+
+
+@contextmanager
+def visiting(database, home):
+    """The pages alone, with no host that would move the runs."""
+    controls = GitHubControls(lambda: None, database, lambda: None)
+    site = Site(database, AppSettings(home=home), controls, Door("token"), Pulse(database, 1))
+    with bind("127.0.0.1", 0) as bound, listening(application(site), bound), Operator(url_of(bound), "token") as client:
+        yield client
 
 
 def test_the_list_pages_through_every_run(operator):
@@ -57,6 +74,8 @@ def test_trouble_with_deliveries_and_writes_is_seen_behind_any_amount_of_noise(s
             session.add(DeliveryRow(guid=str(index), event="issues", repository_id=1, received_at=now, **state))
         session.add(OutboxRow(key="a", due_at=now + 60, wished_at=now - 900, failures=4, **owed))
         session.add(OutboxRow(key="b", due_at=None, error="GitHub answered 403.", **owed))
+        comment = owed | {"write": {"kind": "comment", "number": 7}, "repo_key": "github:1"}
+        session.add(OutboxRow(key=f"status:{run_id(0)}", due_at=None, error="It is locked.", **comment))
     operator.post("/webhook")
 
     system, overview = operator.words("/loops/system"), operator.words("/loops")
@@ -67,26 +86,43 @@ def test_trouble_with_deliveries_and_writes_is_seen_behind_any_amount_of_noise(s
         "the label is gone",
         "4 times",
         "answered 403",
+        f"A comment in acme/a#7, for run {run_id(0)} It is locked.",
     ):
         assert words in system
     assert "of no interest" not in system
     assert "answered 502" in operator.words("/loops/system?routine=on").partition("of no interest")[0]
     for words in ("A delivery from GitHub could not be", "1 write to GitHub failed", "A webhook was refused just now"):
         assert words in overview
+    assert "GitHub refused 1 of the latest writes" in overview and operator.metric("outbox_refused") == 2
     assert operator.metric("outbox_age_seconds") >= 900
     assert (operator.metric("outbox_depth"), operator.metric("inbox_failing")) == (1, 1)
 
 
+def test_a_run_that_is_set_aside_says_so_and_an_active_one_shows_what_holds_it_up(tmp_path):
+    with closing(State.of_app(tmp_path).open(APP)) as database, visiting(database, tmp_path) as operator:
+        with database.write() as session:
+            for id in ("aside", "pushed"):
+                control.start(session, id, ledgers.spec(handover=True), "someone")
+            run = row(session, "aside")
+            set_aside(session, run, session.get_one(TaskRow, ("aside", run.root)))
+            ledger.append(session, row(session, "pushed"), Pushed(commit="c", tree="t"))
+        attention = operator.words("/loops").partition("Needs attention")[2].partition("Active")[0]
+        aside, pushed = operator.words("/loops/aside"), operator.words("/loops/pushed")
+
+    for page in (attention, aside):
+        assert "Set aside, after a fault in Singular" in page and "environment" not in page
+    assert "Abort" in aside and "No host takes work" not in aside
+    assert "Abort" not in pushed and "No host takes work" in pushed
+
+
 def test_a_database_that_is_away_gives_503_and_a_sentence(tmp_path):
-    with closing(SQLite(file := tmp_path / "gone.db")) as database, bind("127.0.0.1", 0) as bound:
+    with closing(SQLite(file := tmp_path / "gone.db")) as database, visiting(database, tmp_path) as operator:
         file.unlink()
         file.mkdir()
-        controls = GitHubControls(lambda: None, database, lambda: None)
-        site = Site(database, AppSettings(home=tmp_path), controls, Door("token"), Pulse(database, 1))
-        with Operator(url_of(bound), "token") as operator, listening(application(site), bound):
-            answers = [operator.get(path) for path in (RUNS, "/metrics", "/loops", "/loops/abc")]
+        answers = [operator.get(path) for path in (RUNS, "/metrics", "/loops", "/loops/abc")]
 
     assert [(each.status_code, "is not available" in each.text) for each in answers] == [(503, True)] * 4
+    assert "data-pulse" in answers[-1].text  # so it comes back by itself
 
 
 def test_a_patch_that_is_cut_off_keeps_its_whole_files_and_the_rest_as_text():

@@ -47,6 +47,8 @@ def test_several_run_at_once_and_none_is_started_by_a_refused_order(world, opera
         ({"base": "absent"}, 400),
         ({"branch": "main"}, 400),
         ({"branch": "taken"}, 409),
+        ({"branch": "taken/part/one"}, 409),
+        ({"branch": "singular"}, 409),
         ({"branch": "wanted"}, 409),
     ]
 

@@ -37,6 +37,8 @@ def _github(session: Session, site: Site, now: float) -> Iterator[Notice]:
         yield Notice("bad", f"{what} from GitHub could not be acted on.", "Singular keeps trying.")
     if failing := health.outbox(session).failing:
         yield Notice("bad", f"{counted(failing, 'write')} to GitHub failed.", "Singular keeps trying.")
+    if refused := health.lately_refused(session):
+        yield Notice("warn", f"GitHub refused {refused} of the latest writes.", "The App may lack a permission.")
     if (refusal := site.last_refusal()) and now - refusal[0] < REFUSAL_SECONDS:
         yield Notice("warn", f"A webhook was refused {ago(refusal[0])}.", refusal[1])
 

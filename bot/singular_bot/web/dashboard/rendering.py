@@ -72,7 +72,8 @@ class Html:
         request = call.request
         if problem.status != 401:
             title = _TITLES.get(problem.status, "That did not work")
-            return render(call, "problem.html", problem.status, title=title, message=problem.message)
+            passing = problem.status == 503 and request.method == "GET"
+            return render(call, "problem.html", problem.status, title=title, message=problem.message, live_page=passing)
         wanted = quote(request.scope["path"][1:]) + (f"?{request.url.query}" if request.url.query else "")
         # A link from GitHub comes without the strict cookie. A second request, made by our own page, has it.
         again = request.method == "GET" and request.headers.get("sec-fetch-site") == "cross-site"

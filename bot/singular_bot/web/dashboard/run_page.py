@@ -11,6 +11,7 @@ from singular_bot import sources
 from singular_bot.reports.pages import approval_helps
 from singular_bot.reports.report import aborting
 from singular_bot.web.dashboard import diffs, graph, time_chart, timeline
+from singular_bot.web.dashboard.notices import notices
 from singular_bot.web.dashboard.rendering import render
 from singular_bot.web.guard import Problem
 from singular_bot.web.site import Call, parse
@@ -19,6 +20,7 @@ from singular_engine.model.events import Made, Started
 from singular_engine.model.run import Reason, Status
 from singular_engine.store import reading, search
 from singular_engine.store.graphs import STANDING_RUN
+from singular_engine.store.hosts import Fleet
 from singular_engine.store.keepsakes import TURN_DIFF
 from singular_engine.store.runs import Run
 from singular_engine.store.tables import AttemptRow, LogRow
@@ -67,6 +69,7 @@ def show(call: Call, problem: Problem | None = None) -> Response:
             asked=asked,
             now=now,
             problem=problem,
+            notices=notices(session, site, Fleet.of(session), now) if run.status.active else [],
             guidance=call.form.get("guidance", ""),
             started=run.history.last(Started),
             made=made,
@@ -112,7 +115,7 @@ def _actions(run: Run, stranded: bool, replaced: bool) -> Actions:
     return Actions(
         approve=run.status is Status.AWAITING_HUMAN and approval_helps(run),
         retry=not (run.status.active or replaced or misconfigured or run.reason is Reason.FORK),
-        abort=not (run.status.finished or aborting(run)),
+        abort=not (run.status.finished or aborting(run) or (run.history.events and run.awaits_delivery)),
         dismiss=stranded,
     )
 

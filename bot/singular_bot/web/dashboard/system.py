@@ -10,7 +10,7 @@ from starlette.responses import Response
 
 from singular_bot.database import DeliveryRow
 from singular_bot.intake.delivery import NO_INTEREST
-from singular_bot.reports.outbox import OutboxRow
+from singular_bot.reports.outbox import OutboxRow, run_behind
 from singular_bot.web import health
 from singular_bot.web.dashboard.notices import notices
 from singular_bot.web.dashboard.rendering import render
@@ -38,6 +38,13 @@ class Heard:
     row: DeliveryRow
     state: State
     said: str
+    run_id: str | None
+
+
+@dataclass(frozen=True)
+class Told:
+    row: OutboxRow
+    what: str
     run_id: str | None
 
 
@@ -90,13 +97,18 @@ def _heard(row: DeliveryRow) -> Heard:
     return Heard(row, State("Acted", "good"), row.outcome, named[1] if named else None)
 
 
-def _writes(session: Session) -> list[tuple[OutboxRow, str]]:
+def _writes(session: Session) -> list[Told]:
     """Those that are still owed, and the latest that GitHub refused."""
     owed = (
         select(OutboxRow)
         .where(col(OutboxRow.due_at) > 0)
         .order_by(col(OutboxRow.failures).desc(), col(OutboxRow.due_at))
     )
-    refused = select(OutboxRow).where(col(OutboxRow.error).is_not(None)).order_by(col(OutboxRow.number).desc())
+    refused = select(OutboxRow).where(*health.REFUSED).order_by(col(OutboxRow.number).desc())
     rows = {row.number: row for each in (owed, refused) for row in session.exec(each.limit(SHOWN // 2))}
-    return [(row, _WRITES.get(kind := row.write.get("kind", "write"), kind)) for row in rows.values()]
+    return [Told(row, _about(row), row.run_id or run_behind(session, row)) for row in rows.values()]
+
+
+def _about(row: OutboxRow) -> str:
+    kind, number = row.write.get("kind", "write"), row.write.get("number")
+    return f"A {_WRITES.get(kind, kind)} in {row.repo}{f'#{number}' if number else ''}"

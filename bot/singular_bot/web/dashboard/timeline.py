@@ -78,14 +78,15 @@ def _tell(event: events.Event) -> Telling:
     plain = describe(event.model_copy(update={"cost_usd": 0}))
     match event:
         case events.Made(assembled=False):
-            return Telling(f"{counted(len(event.changes), 'file')} changed so far", "live", quote=event.summary)
+            return Telling(f"{counted(len(event.changes), 'file')} changed so far", "work", quote=event.summary)
         case events.Gated():
             return _gated(event)
         case events.Checked(review=review):
             title, tone = _VERDICTS[review.verdict]
             return Telling(title, tone, quote=review.rationale, items=(*review.required_fixes, *review.findings))
         case events.Stopped():
-            ended, why = state(event.status, event.finalization_error), headline(event.status, event.reason)
+            ended = state(event.status, event.finalization_error)
+            why = headline(event.status, event.reason, event.message)
             title = f"{ended.label}: {why[0].lower()}{why[1:]}" if why else ended.label
             return Telling(title, ended.tone, event.message)
         case events.Prepared():

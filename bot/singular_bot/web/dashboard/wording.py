@@ -8,8 +8,9 @@ from typing import Literal
 from singular_bot.reports import words
 from singular_engine.model.run import Reason, Status
 from singular_engine.policy.budget import DAY
+from singular_engine.reconcile import quarantine
 
-Tone = Literal["idle", "live", "warn", "good", "bad", "off"]
+Tone = Literal["idle", "live", "work", "warn", "good", "bad", "off"]
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,10 @@ def state(status: str, finalization_error: str | None = None) -> State:
     return State(_LABELS.get(status, status.capitalize()), tone or "idle")
 
 
-def headline(status: str, reason: str | None) -> str:
+def headline(status: str, reason: str | None, message: str) -> str:
     """Why a run has stopped or waits, in the words that GitHub is told. Empty where the status says it all."""
+    if message == quarantine.MESSAGE:  # it shares its reason with faults of the environment
+        return "Set aside, after a fault in Singular"
     known = next((each for each in Reason if each == reason), None)
     if known is None:
         return ""

@@ -8,7 +8,7 @@ const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 async function load(address) {
   const response = await fetch(address);
   if (response.status === 401) location.reload();
-  if (!response.ok) throw new Error(`The server answered ${response.status}.`);
+  if (!response.ok) throw new Error(`The server answered ${response.status}.`, { cause: response.status });
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
   showLocalTimes(page);
   return page;
@@ -85,8 +85,8 @@ async function keepUpToDate() {
       document.title = page.title;
       offline.textContent = "";
       await sleep(Math.min(Math.max(PAUSE_MS, 10 * (performance.now() - began)), RETRY_MS)); // a dear page looks less often
-    } catch {
-      offline.textContent = "Not up to date. Reconnecting…";
+    } catch ({ cause }) {
+      offline.textContent = `Not up to date. ${cause === 503 ? "The database is not available." : "Reconnecting…"}`;
       await sleep(RETRY_MS);
     }
   }
