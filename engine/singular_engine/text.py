@@ -2,6 +2,9 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
+
+from singular_engine.shim.redaction import redact
 
 _COLOURS = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 _BLANK_LETTERS = frozenset("\u034f\u115f\u1160\u3164\uffa0")
@@ -15,6 +18,11 @@ def visible(text: str) -> str:
     """Drops what a reader would not see: colours, control and format characters, and variation selectors."""
     text = _COLOURS.sub("", text).replace("\r\n", "\n")
     return text.translate({ord(character): None for character in set(text) if _hidden(character)})
+
+
+def cleaned(text: str, secrets: Sequence[str]) -> str:
+    """Fit to be stored, posted and shown to an agent. Hidden characters go first, so that none disguises a secret."""
+    return redact(visible(text), secrets)
 
 
 def spelt_out(code: str) -> str:
@@ -53,7 +61,18 @@ def inert_line(text: str, limit: int) -> str:
     line = re.sub(r"@(?=\w)", "(at)", line)
     line = re.sub(r"#(?=\d)", "no. ", line)
     line = re.sub(r"\b(GH)-(?=\d)", r"\1 ", line, flags=re.IGNORECASE)
-    return line if len(line) <= limit else f"{line[: limit - 1].rstrip()}…"
+    return abridged(line, limit)
+
+
+def abridged(text: str, limit: int) -> str:
+    """At most `limit` characters. Redact first."""
+    return text if len(text) <= limit else f"{text[: limit - 1].rstrip()}…"
+
+
+def clipped(text: str, limit: int) -> str:
+    """At most `limit` bytes, which is what GitHub counts. Redact first."""
+    data = text.encode(errors="replace")
+    return data.decode() if len(data) <= limit else data[: max(limit - 3, 0)].decode(errors="ignore") + "…"
 
 
 def shortened(text: str, limit: int) -> str:
@@ -63,6 +82,10 @@ def shortened(text: str, limit: int) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def some(names: Sequence[str], most: int) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
 def _shown_openers(numbered: str) -> set[int]:

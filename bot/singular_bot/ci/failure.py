@@ -4,15 +4,14 @@ from collections.abc import Sequence
 from contextlib import closing
 from itertools import islice
 
-from singular_bot.ci.logs import clipped, log_excerpt
+from singular_bot.ci.logs import log_excerpt
 from singular_bot.ci.reproduction import ACTIONS, Reproduction
 from singular_bot.github.errors import Rejected, Unavailable, unless_missing
 from singular_bot.github.repository import Repository
 from singular_bot.github.resources import CheckRun, CommitStatus
 from singular_engine.model.files import Files
 from singular_engine.model.run import CiFailure
-from singular_engine.shim.redaction import redact
-from singular_engine.text import visible
+from singular_engine.text import cleaned, clipped
 
 EXCERPT_BYTES = 15_000
 MAX_DESCRIBED = 4  # check runs whose log and annotations are read
@@ -38,7 +37,7 @@ def describe_failure(
         reproduction.add_status(status.context)
 
     told = "\n".join(f"== {status.context} ==\n{status.description or 'It gave no details.'}" for status in statuses)
-    sections = [clipped(_clean(told, secrets), STATUS_BYTES)] if told else []
+    sections = [clipped(cleaned(told, secrets), STATUS_BYTES)] if told else []
     room = EXCERPT_BYTES - sum(len(section.encode()) for section in sections)
     described = _most_varied(checks)[:MAX_DESCRIBED]
     for left, check in zip(range(len(described), 0, -1), described, strict=True):
@@ -47,10 +46,10 @@ def describe_failure(
 
     names = [*(check.name for check in checks), *(status.context for status in statuses)]
     return CiFailure(
-        jobs=tuple(dict.fromkeys(_clean(name, secrets) for name in names)),
+        jobs=tuple(dict.fromkeys(cleaned(name, secrets) for name in names)),
         excerpt="\n\n".join(sections),
         commands=tuple(reproduction.commands),
-        uncovered=tuple(dict.fromkeys(_clean(sentence, secrets) for sentence in reproduction.uncovered)),
+        uncovered=tuple(dict.fromkeys(cleaned(sentence, secrets) for sentence in reproduction.uncovered)),
     )
 
 
@@ -62,11 +61,11 @@ def _most_varied(checks: list[CheckRun]) -> list[CheckRun]:
 
 def _section(repository: Repository, check: CheckRun, room: int, secrets: Sequence[str]) -> str:
     heading = f"== {check.name}{' (timed out)' if check.conclusion == 'timed_out' else ''} =="
-    opening = clipped(_clean("\n".join([heading, *_annotations(repository, check)]), secrets), room // 4)
+    opening = clipped(cleaned("\n".join([heading, *_annotations(repository, check)]), secrets), room // 4)
     room -= len(opening.encode()) + 1
     if check.app.slug == ACTIONS:
         return f"{opening}\n{_log(repository, check, room, secrets)}"
-    report = _clean("\n".join(filter(None, (check.output.title, check.output.summary, check.output.text))), secrets)
+    report = cleaned("\n".join(filter(None, (check.output.title, check.output.summary, check.output.text))), secrets)
     fitted = report if len(report.encode()) <= room else log_excerpt([report.encode()], room)
     return f"{opening}\n{fitted or 'It gave no details.'}"
 
@@ -94,7 +93,3 @@ def _log(repository: Repository, check: CheckRun, room: int, secrets: Sequence[s
         except (Rejected, Unavailable) as error:
             cause = str(error)
     return f"The log is missing. {cause} Reproduce the failure locally."
-
-
-def _clean(text: str, secrets: Sequence[str]) -> str:
-    return redact(visible(text), secrets)

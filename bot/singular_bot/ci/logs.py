@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from singular_engine.gates.excerpt import excerpt
 from singular_engine.shim.redaction import redact, unfinished_key
+from singular_engine.text import clipped
 
 MAX_LOG_BYTES = 128 * 1024 * 1024
 LONGEST_LINE = 64 * 1024
@@ -14,12 +15,6 @@ def log_excerpt(chunks: Iterable[bytes], limit: int, secrets: Sequence[str] = ()
     lines = (line for block in _blocks(chunks) for line in redact(block, secrets).split("\n"))
     # Once more, since dropping control characters may have joined the pieces of a secret.
     return clipped(redact(excerpt(lines, limit), secrets), limit)
-
-
-def clipped(text: str, limit: int) -> str:
-    """At most `limit` bytes. Redact first."""
-    data = text.encode(errors="replace")
-    return data.decode() if len(data) <= limit else data[: max(limit - 3, 0)].decode(errors="ignore") + "…"
 
 
 def _blocks(chunks: Iterable[bytes]) -> Iterator[str]:

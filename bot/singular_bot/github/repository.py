@@ -8,6 +8,7 @@ from singular_bot.github.client import segment, segments
 from singular_bot.github.errors import Rejected, Unavailable, unless_missing
 from singular_bot.github.files import CommitFiles
 from singular_bot.github.resources import (
+    MAX_ANNOTATIONS,
     Annotation,
     CheckReport,
     CheckRun,
@@ -26,7 +27,6 @@ from singular_engine.model.files import Files
 from singular_engine.model.run import Repo
 
 KEY_PREFIX = "github:"
-MAX_ANNOTATIONS = 50  # in one request
 
 
 class _Permission(Resource):

@@ -5,6 +5,8 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, model_validator
 
+MAX_ANNOTATIONS = 50  # in one request
+
 
 class Resource(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True, validate_by_name=True)

@@ -138,7 +138,7 @@ def _counts(gate: GateSummary) -> str:
 
 
 def _failure(failure: Failure) -> str:
-    name, message = code(failure.title or failure.signature), failure.message.strip().partition("\n")[0]
+    name, message = code(failure.name), failure.message.strip().partition("\n")[0]
     return f"{name}: {code(message)}" if message else name
 
 

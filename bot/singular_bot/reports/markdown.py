@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
-from singular_engine.text import fenced, visible
+from singular_engine.text import clipped, fenced, visible
 
 BODY_BYTES = 65_000
 PROSE_BYTES = 4_000
@@ -32,15 +32,9 @@ _OPENS_A_BLOCK = re.compile(r"^(?=[#>+=/-])|^\d+(?=[.)](?: |$))")
 _PARSER = MarkdownIt("commonmark", {"html": False})
 
 
-def clip(text: str, limit: int) -> str:
-    """At most `limit` bytes, which is what GitHub counts."""
-    data = text.encode(errors="replace")
-    return data.decode() if len(data) <= limit else data[: limit - 3].decode(errors="ignore") + "…"
-
-
 def code(text: str) -> str:
     """A path, a name or a command, on one line."""
-    text = _broken(_LIVE_IN_CODE, clip(" ".join(visible(text).split()), LINE_BYTES)) or " "
+    text = _broken(_LIVE_IN_CODE, clipped(" ".join(visible(text).split()), LINE_BYTES)) or " "
     ticks = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
     return f"{ticks} {text} {ticks}" if "`" in text else f"`{text}`"
 
@@ -56,7 +50,7 @@ def log(text: str, language: str = "text") -> str:
 
 def line(text: str, limit: int = LINE_BYTES) -> str:
     """One line, which keeps its code spans and nothing else."""
-    [token] = _PARSER.parseInline(clip(" ".join(visible(text).split()), limit))
+    [token] = _PARSER.parseInline(clipped(" ".join(visible(text).split()), limit))
     return _inline(token.children or [])
 
 
@@ -64,7 +58,7 @@ def quote(text: str) -> str:
     """An agent's own words, which keep their paragraphs, lists and code."""
     blocks: list[str] = []
     bullet = ""
-    for token in _PARSER.parse(clip(visible(text), PROSE_BYTES)):
+    for token in _PARSER.parse(clipped(visible(text), PROSE_BYTES)):
         if token.type == "list_item_open":
             bullet = "- "
         elif token.type == "inline":

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from singular_bot.github.resources import Annotation, Button, CheckReport
+from singular_bot.github.resources import MAX_ANNOTATIONS, Annotation, Button, CheckReport
 from singular_bot.reports import evidence, plans, words
-from singular_bot.reports.markdown import LOG_BYTES, clip, code, folded, line, log, page, quote, titled
+from singular_bot.reports.markdown import LOG_BYTES, code, folded, line, log, page, quote, titled
 from singular_bot.sources import Source
 from singular_engine.model.agent import Verdict
 from singular_engine.model.events import FollowedUp, Made, Pushed, Settled, Started
@@ -15,11 +15,10 @@ from singular_engine.model.receipt import Receipt
 from singular_engine.model.recipe import CompletionPolicy
 from singular_engine.model.run import APPROVABLE, Reason, Status
 from singular_engine.store.runs import Run
-from singular_engine.text import visible
+from singular_engine.text import clipped, visible
 
 RETRY = Button(identifier="retry", label="Retry", description="Go on, with a fresh allowance")
 APPROVE = Button(identifier="approve", label="Approve", description="Accept this change as it is")
-MAX_ANNOTATIONS = 50
 LONG_WAITS = (Reason.DAILY_CAP, Reason.PROVIDER_LIMIT)
 
 _PLACE = re.compile(r"`?(?P<path>[^\s:`][^:`\n]*):(?P<line>[1-9]\d{0,6})(?:[-:]\d+)?`?:\s*(?P<text>\S.*)", re.DOTALL)
@@ -46,7 +45,7 @@ def progress_check(run: Run, source: Source) -> CheckReport:
     buttons = (APPROVE, RETRY) if approval_helps(run) else (RETRY,) if _retry_helps(run) else ()
     failures = [each for gated in run.history.stint.gates(Purpose.BEFORE)[:1] for each in gated.reading.failures]
     annotations = [
-        _annotation(each.path, each.line, "warning", each.title or each.signature, each.message or words.FAILS_HERE)
+        _annotation(each.path, each.line, "warning", each.name, each.message or words.FAILS_HERE)
         for each in failures
         if each.path
     ]
@@ -207,10 +206,10 @@ def _footer(run: Run) -> str:
 
 def _annotation(path: str, at: int | None, level: str, title: str, message: str) -> Annotation:
     return Annotation(
-        path=clip(visible(path), 1000).removeprefix("./"),
+        path=clipped(visible(path), 1000).removeprefix("./"),
         start_line=max(at or 1, 1),
         end_line=max(at or 1, 1),
         annotation_level=level,
-        title=clip(visible(title), 255),
-        message=clip(visible(message), LOG_BYTES // 4).strip() or words.FAILS_HERE,
+        title=clipped(visible(title), 255),
+        message=clipped(visible(message), LOG_BYTES // 4).strip() or words.FAILS_HERE,
     )

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from singular_bot.reports.markdown import code, line
 from singular_engine.model.run import Reason, Status
-from singular_engine.text import counted
+from singular_engine.text import counted, some
 
 # Replies
 
@@ -263,5 +263,4 @@ def repair_title(branch: str) -> str:
 
 
 def _jobs(names: Sequence[str]) -> str:
-    more = f" and {len(names) - 3} more" if len(names) > 3 else ""
-    return ", ".join(map(code, names[:3])) + more
+    return some([code(name) for name in names], 3)

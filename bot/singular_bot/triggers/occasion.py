@@ -20,11 +20,10 @@ from singular_engine.errors import RefusedError
 from singular_engine.model.events import Made
 from singular_engine.model.files import Files
 from singular_engine.recipes.listing import Listing
-from singular_engine.shim.redaction import redact
 from singular_engine.store import runs
 from singular_engine.store.database import Database
 from singular_engine.store.runs import Run
-from singular_engine.text import visible
+from singular_engine.text import cleaned
 
 PUBLISHING_SECONDS = 1
 
@@ -90,8 +89,7 @@ class Scene(ABC):
         return pull if pull.is_open else None
 
     def clean(self, text: str) -> str:
-        """A person's words, fit to be stored, posted and shown to an agent."""
-        return redact(visible(text), self.app.secrets)
+        return cleaned(text, self.app.secrets)
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from singular_engine.agents.output import Json
 from singular_engine.agents.turn import TurnResult
 from singular_engine.model.agent import Remedy, Review, Role, Ruling, Verdict
+from singular_engine.text import abridged
 
 if TYPE_CHECKING:
     from markdown_it.token import Token
@@ -170,8 +171,7 @@ def _word(text: str) -> str:
 
 
 def _clip(text: str, limit: int) -> str:
-    text = text.strip()
-    return text if len(text) <= limit else text[: limit - 1] + "…"
+    return abridged(text.strip(), limit)
 
 
 def _items(listed: Json) -> tuple[str, ...]:

@@ -14,9 +14,10 @@ from singular_engine.cli import terminal
 from singular_engine.model.graph import Board, NodeLine, TaskLine, TaskState
 from singular_engine.policy.schedule import Schedule
 from singular_engine.recipes.task_file import TASKS_FOLDER
-from singular_engine.text import visible
+from singular_engine.text import abridged, visible
 
 _MOST_ROWS = 200
+_TITLE = 40
 _STYLES = {
     TaskState.RUNNING: "cyan",
     TaskState.ACCEPTED: "blue",
@@ -37,7 +38,10 @@ def say(board: Board) -> None:
         terminal.say_table([("NODE", "STATUS", "WHY"), *((each.id, each.status, each.message) for each in board.nodes)])
         terminal.say()
     if board.tasks:
-        rows = [(task.id, task.status, _title(task), _one_line(task.message)) for task in _shown(board, _MOST_ROWS)]
+        rows = [
+            (task.id, task.status, abridged(task.title, _TITLE), _one_line(task.message))
+            for task in _shown(board, _MOST_ROWS)
+        ]
         terminal.say_table([("TASK", "STATUS", "TITLE", "WHY"), *rows])
         terminal.say()
     if len(board.tasks) > _MOST_ROWS:
@@ -94,7 +98,10 @@ def _table(board: Board, height: int) -> Table:
         table.add_row(*(_cell(text, "cyan") for text in (node.id, node.status, "", node.message)))
     for task in _shown(board, height - len(planning)):
         table.add_row(
-            *(_cell(text, _STYLES[task.status]) for text in (task.id, task.status, _title(task), task.message))
+            *(
+                _cell(text, _STYLES[task.status])
+                for text in (task.id, task.status, abridged(task.title, _TITLE), task.message)
+            )
         )
     return table
 
@@ -107,10 +114,6 @@ def _shown(board: Board, most: int) -> list[TaskLine]:
     """Where not all fit, those that matter most."""
     chosen = sorted(board.tasks, key=lambda task: _URGENCY.index(task.status))[: max(most, 1)]
     return sorted(chosen, key=lambda task: (len(task.id), task.id))
-
-
-def _title(task: TaskLine) -> str:
-    return task.title if len(task.title) <= 40 else f"{task.title[:39]}…"
 
 
 def _one_line(text: str) -> str:

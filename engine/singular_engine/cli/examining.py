@@ -39,9 +39,7 @@ def examine(path: Path) -> Iterator[Check]:
     if configuration.ok:
         policy = load_policy(files, KIND)
         yield check_local_providers(policy, settings, files.root)
-        yield attempt(
-            "gate", "There is none.", lambda: described(resolve_gate(policy.recipe.verify, policy.config, files))
-        )
+        yield attempt("gate", "There is none.", lambda: f"{resolve_gate(policy.recipe.verify, policy.config, files)}.")
     yield check_tasks(files)
 
 
@@ -113,21 +111,17 @@ def check_tasks(files: Files) -> Check:
     return attempt("tasks", "A file has a mistake.", look)
 
 
-def described(gate: Gate) -> str:
-    return f"{'; '.join(each.run for each in gate.commands)} ({gate.origin})."
-
-
 def gate_check(gate: Gate, reading: Reading) -> Check:
     if reading.outcome.green:
         known = f", but for {counted(len(reading.known), 'acknowledged failure')}" if reading.known else ""
-        return passed("gate", f"It passes{known}: {described(gate)}", reading.notes)
+        return passed("gate", f"It passes{known}: {gate}.", reading.notes)
     if reading.outcome is GateOutcome.INCONCLUSIVE:
         message, advice = "It could not be judged", reading.infrastructure or "Mend what its log names."
     else:
         message = "It fails"
         advice = "Mend the failures, or acknowledge them with `singular gate baseline`."
     evidence = (*reading.excerpt.splitlines()[-20:], *reading.notes, advice)
-    return failed("gate", f"{message}: {described(gate)}", "\n".join(evidence))
+    return failed("gate", f"{message}: {gate}.", "\n".join(evidence))
 
 
 def _some(errors: list[str]) -> str:

@@ -55,7 +55,7 @@ def baseline(path: Path, kind: str, as_json: bool) -> int:
         terminal.say_json(document)
         return 0
     for failure in reading.failures:
-        terminal.say(f"  known  {failure.title or failure.signature}")
+        terminal.say(f"  known  {failure.name}")
     terminal.say(f"Acknowledged {counted(len(reading.failures), 'failure')} in {BASELINE_PATH}. Commit it for the App.")
     return 0
 
@@ -91,8 +91,7 @@ def gate_working_tree(place: Place, kind: str, with_baseline: bool) -> tuple[Gat
     repository = place.repository
     assert repository
     policy = load_policy(WorkingTree(repository.root), kind, with_baseline=with_baseline)
-    for warning in policy.warnings:
-        terminal.progress(f"Warning: {warning}", "yellow")
+    terminal.warn(policy.warnings)
     place.require_sandbox()
     spec = RunSpec(
         repo=repository.repo,
@@ -104,7 +103,7 @@ def gate_working_tree(place: Place, kind: str, with_baseline: bool) -> tuple[Gat
     )
     with replay.scratch_site(place.state, place.settings, spec, LocalRemote(repository.root)) as site:
         gate = replay.fetch_gate(site)
-        terminal.progress(f"Gate: {'; '.join(each.run for each in gate.commands)} ({gate.origin})", "dim")
+        terminal.progress(f"Gate: {gate}", "dim")
         return gate, replay.gate_head(site, gate).reading
 
 
@@ -119,7 +118,7 @@ def _say(reading: Reading) -> None:
     groups = (("known", reading.known, "yellow"), ("new", reading.failures, "red"), ("fixed", reading.fixed, "green"))
     for name, failures, style in groups:
         for failure in failures:
-            terminal.say(f"  {name:<7}{failure.title or failure.signature}", style)
+            terminal.say(f"  {name:<7}{failure.name}", style)
     for note in filter(None, (reading.infrastructure, *reading.notes)):
         terminal.say(note, "yellow")
     tally = ", ".join(f"{len(failures)} {name}" for name, failures, _ in groups)

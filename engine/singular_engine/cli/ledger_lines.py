@@ -50,7 +50,7 @@ def _what(event: events.Event) -> str:
         case events.Aborted():
             return f"Abort asked for by {event.by}"
         case events.Prepared():
-            return f"Gate: {'; '.join(each.run for each in event.gate.commands)} ({event.gate.origin})"
+            return f"Gate: {event.gate}"
         case events.Blocked():
             return f"Obstacle: {event.reason}"
         case events.Redone():
@@ -75,7 +75,7 @@ def _what(event: events.Event) -> str:
             return f"Maker's turn: {counted(len(event.changes), 'file')} changed, tree {event.tree[:12]}"
         case events.Gated():
             reading = event.reading
-            failing = ", ".join(each.title or each.signature for each in reading.failures[:3])
+            failing = ", ".join(each.name for each in reading.failures[:3])
             line = f"{_TREES[event.purpose]}: {outcome(reading.outcome, reading.counts)}"
             line += f", as {event.run_by} found" if event.run_by else ""
             return ". ".join(filter(None, (f"{line}: {failing}" if failing else line, *reading.notes)))

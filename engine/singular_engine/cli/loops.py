@@ -29,13 +29,12 @@ def list_loops(path: Path, as_json: bool) -> int:
         terminal.say_table([("KIND", "FROM", "NAME"), *rows])
         try:
             gate = resolve_gate("auto", config, files)
-            terminal.say(f"\n`verify: auto` runs {'; '.join(each.run for each in gate.commands)} ({gate.origin}).")
+            terminal.say(f"\n`verify: auto` runs {gate}.")
             if gate.prewarm:
                 terminal.say(f"Dependencies are installed by {gate.prewarm}")
         except ConfigurationError as error:
             terminal.say(f"\n{error}", "yellow")
-    for warning in (*warnings, *(each for entry in entries for each in entry.warnings)):
-        terminal.progress(f"Warning: {warning}", "yellow")
+    terminal.warn((*warnings, *(each for entry in entries for each in entry.warnings)))
     errors = [entry.error for entry in entries if entry.error]
     for problem in errors:
         terminal.progress(problem, "red")

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from singular_engine.cli.checks import Check, attempt, failed, passed
-from singular_engine.git.program import Git
+from singular_engine.git.program import Git, identity
 from singular_engine.host.sandbox import Sandbox
 from singular_engine.settings import Settings
 
@@ -49,7 +49,7 @@ def _git(git: Git) -> Check:
 def _worktrees(git: Git, work: Path) -> Check:
     """Checks out a real one, as near to their place as can be done without making a folder that stays."""
     remedy = "Set SINGULAR_HOME to a folder that you can write, on a local disk that allows links and executables."
-    who = {f"GIT_{role}_{key}": "Singular" for role in ("AUTHOR", "COMMITTER") for key in ("NAME", "EMAIL")}
+    who = identity("Singular", "Singular")
 
     def look() -> str:
         nearest = next(folder for folder in (work, *work.parents) if folder.exists())

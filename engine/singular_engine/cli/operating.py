@@ -45,7 +45,7 @@ def reconcile(path: Path, depth: Depth, drain: bool, as_json: bool) -> None:
         cycle = _report(place) if depth is Depth.REPORT else _cycle(place, hosting, Depth.IMPORT)
         if depth is Depth.ACTUATE:
             write_snapshot(place.state.folder, cycle)
-    _warn(cycle)
+    terminal.warn(cycle.warnings)
     started = board_view.started(first.decided)
     if as_json:
         terminal.say_json({**_json(cycle.board), "started" if depth is Depth.ACTUATE else "wouldStart": started})
@@ -82,7 +82,7 @@ def _auto(place: Place, budget: float, as_json: bool) -> int:
     spent_before = _standing(place).begin(budget)
     hosting = Hosting(place)
     cycle = _cycle(place, hosting, Depth.ACTUATE)
-    _warn(cycle)
+    terminal.warn(cycle.warnings)
     try:
         with place.state.wanting_a_host(), board_view.live() as draw:
             while cycle.moving:
@@ -107,7 +107,7 @@ def _auto(place: Place, budget: float, as_json: bool) -> int:
 def status(path: Path, as_json: bool) -> None:
     place = Place.find(path)
     cycle = _report(place)
-    _warn(cycle)
+    terminal.warn(cycle.warnings)
     if cycle.moving and not place.state.hosted():
         terminal.progress("Work is in flight, but no host is up. `singular reconcile --apply` starts one.", "yellow")
     _say(cycle.board, as_json)
@@ -213,11 +213,6 @@ def _steered(place: Place, message: str, as_json: bool) -> None:
         terminal.say_json(_json(_report(place).board))
     else:
         terminal.say(f"{message} The next cycle acts on it; `singular auto` runs them.")
-
-
-def _warn(cycle: Cycle) -> None:
-    for warning in cycle.warnings:
-        terminal.progress(f"Warning: {warning}", "yellow")
 
 
 def _say(board: Board, as_json: bool) -> None:

@@ -14,13 +14,12 @@ from singular_engine.host.sandbox import Sandbox
 from singular_engine.host.state import State
 from singular_engine.model.events import Made
 from singular_engine.settings import Settings, load_settings
-from singular_engine.shim.redaction import redact
 from singular_engine.store import hosts, keepsakes, runs
 from singular_engine.store.database import Database
 from singular_engine.store.graphs import STANDING_RUN
 from singular_engine.store.runs import Run
 from singular_engine.store.tables import TaskRow
-from singular_engine.text import visible
+from singular_engine.text import cleaned, visible
 
 
 @dataclass(frozen=True)
@@ -81,7 +80,7 @@ class Place:
             return runs.load_task(session, run_id, task.upper()) if task else runs.load(session, run_id)
 
     def storable(self, text: str) -> str:
-        return redact(visible(text), self.sandbox.secrets()).strip()
+        return cleaned(text, self.sandbox.secrets()).strip()
 
     def workspace(self, run: Run) -> Workspace:
         work = self.state.work

@@ -16,7 +16,7 @@ from singular_engine.model.run import APPROVABLE, GOAL_TASK, Duty, Reason, Statu
 from singular_engine.store import keepsakes, ledger, run_json, runs
 from singular_engine.store.graphs import STANDING_RUN
 from singular_engine.store.runs import Run
-from singular_engine.text import counted
+from singular_engine.text import counted, some
 
 _STYLES = {Status.SUCCEEDED: "green", Status.FAILED: "red", Status.ABORTED: "red", Status.AWAITING_HUMAN: "yellow"}
 _LISTED = 10
@@ -150,7 +150,7 @@ def _explanation(place: Place, run: Run) -> Iterator[str]:
         yield f"\n{node.id}" + (f" (after {', '.join(node.depends_on)})" if node.depends_on else "")
         yield indent(node.description, "    ")
     if run.stop and run.reason is not Reason.TASKS_PARKED and (setback := run.stop.setback):
-        failing = (each.title or each.signature for each in setback.failures)
+        failing = (each.name for each in setback.failures)
         yield from (f"  - {item}" for item in (*setback.items, *failing)[:_LISTED])
         if setback.detail:
             yield "\n" + indent("\n".join(setback.detail.splitlines()[-30:]), "    ")
@@ -204,5 +204,4 @@ def _gate(gate: GateSummary) -> str:
 
 
 def _some(names: tuple[str, ...]) -> str:
-    more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
-    return (", ".join(names[:_LISTED]) or "none") + more
+    return some(names, _LISTED) or "none"

@@ -48,7 +48,7 @@ def begin(place: Place, kind: str, goal: str, branch: str | None, base: str | No
     _require_storable(branch)
     repository.require_free(branch)
     place.require_sandbox()
-    _warn(policy)
+    terminal.warn(policy.warnings)
     if not goal and policy.recipe.source == BUILT_IN and (unsaid := _NEED_A_GOAL.get(policy.recipe.kind)):
         terminal.progress(f"Warning: no --goal says {unsaid}, so the maker must guess. Ctrl-C aborts.", "yellow")
     if repository.dirty:
@@ -130,11 +130,6 @@ def _usual_branch(kind: str, run_id: str) -> str:
     return f"singular/{kind}-{run_id}"
 
 
-def _warn(policy: Policy) -> None:
-    for warning in policy.warnings:
-        terminal.progress(f"Warning: {warning}", "yellow")
-
-
 def _changed_policy(place: Place, run: Run) -> Policy | None:
     """The working tree's policy, if a stopped local run has another. A broken one holds up no kept work."""
     if place.repository is None or run.spec is None or run.status.active or run.id == STANDING_RUN:
@@ -154,7 +149,7 @@ def _start_again(place: Place, old: Run, policy: Policy, guidance: str) -> str:
     run_id, by, branch = control.new_run_id(), place.user, old.spec.destination.branch
     branch = _usual_branch(old.kind, run_id) if branch == _usual_branch(old.kind, old.id) else branch
     place.repository.require_free(branch)
-    _warn(policy)
+    terminal.warn(policy.warnings)
     changes = {
         "repo": place.repository.repo,
         "policy": policy,

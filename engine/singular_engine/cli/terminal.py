@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections.abc import Iterable
 
 from rich.console import Console
 from rich.text import Text
@@ -15,6 +16,11 @@ def say(text: str = "", style: str = "") -> None:
 
 def progress(text: str, style: str = "") -> None:
     Console(file=sys.stderr, soft_wrap=True).print(Text(visible(text), style))
+
+
+def warn(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        progress(f"Warning: {warning}", "yellow")
 
 
 def say_json(value: object) -> None:

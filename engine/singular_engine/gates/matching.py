@@ -25,7 +25,7 @@ def same_failure(reading: Reading, ci_excerpt: str) -> bool | None:
     tests = [failure for failure in failures if not failure.signature.startswith(COMMAND)]
     local = "\n".join((reading.excerpt, *(failure.message for failure in failures)))
     there = _named_tests(ci_excerpt)
-    here = {_leaf(test.title or test.signature) for test in tests} | _named_tests(local)
+    here = {_leaf(test.name) for test in tests} | _named_tests(local)
     if here & there:
         return True
     if not there and any(_is_blamed(test, ci_excerpt) for test in tests):
@@ -57,7 +57,7 @@ def _leaf(title: str) -> str:
 
 
 def _is_blamed(test: Failure, log: str) -> bool:
-    leaf = _leaf(test.title or test.signature)
+    leaf = _leaf(test.name)
     mention = re.compile(rf"(?<!\w){re.escape(leaf)}(?!\w)")
     blame = re.compile(r"(?i:fail|error)|not ok|[✕✖✗×●]|^_{3}|^ *\d+\) ")
     return len(leaf) > 3 and any(

@@ -5,12 +5,12 @@ import os
 import shutil
 import tempfile
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from singular_engine.git.program import CONFIG, Git, GitError
+from singular_engine.git.program import CONFIG, Git, GitError, identity
 from singular_engine.model.change import FileChange, Overlay
 from singular_engine.model.run import Author
 
@@ -67,7 +67,7 @@ class Tree:
         if not links:
             return {}
         wanted = "".join(f"{entry.sha}\n" for entry in links.values()).encode()
-        blobs = io.BytesIO(self._objects.git.run(self._objects.folder, "cat-file", "--batch", stdin=wanted))
+        blobs = io.BytesIO(self._objects.run("cat-file", "--batch", stdin=wanted))
         return {path: os.fsdecode(blobs.read(int(blobs.readline().split()[2]) + 1)[:-1]) for path in links}
 
     def changes_to(self, other: "Tree") -> tuple[FileChange, ...]:
@@ -116,8 +116,8 @@ class Objects:
         if borrowing and (shallow := borrowing.folder / "shallow").exists():
             shutil.copyfile(shallow, self.folder / "shallow")
 
-    def run(self, *arguments: str, allow: int = 0) -> bytes:
-        return self.git.run(self.folder, *arguments, allow=allow)
+    def run(self, *arguments: str, stdin: bytes = b"", env: Mapping[str, str] = {}, allow: int = 0) -> bytes:
+        return self.git.run(self.folder, *arguments, stdin=stdin, env=env, allow=allow)
 
     def copy_from(self, other: "Objects", commit: str) -> None:
         self.run("fetch", "--quiet", "--no-tags", "--update-shallow", "--", str(other.folder), commit)
@@ -143,12 +143,9 @@ class Objects:
 
     def commit(self, tree: str, parent: str, message: str, author: Author, when: float, merging: str = "") -> str:
         """The same arguments give the same commit, so a step that is repeated publishes nothing new."""
-        who = {"NAME": author.name, "EMAIL": author.email, "DATE": f"@{int(when)} +0000"}
-        env = {f"GIT_{role}_{key}": value for role in ("AUTHOR", "COMMITTER") for key, value in who.items()}
+        env = identity(author.name, author.email, DATE=f"@{int(when)} +0000")
         parents = ("-p", parent, *(("-p", merging) if merging else ()))
-        return (
-            self.git.run(self.folder, "commit-tree", tree, *parents, stdin=message.encode(), env=env).decode().strip()
-        )
+        return self.run("commit-tree", tree, *parents, stdin=message.encode(), env=env).decode().strip()
 
     def merge(self, ours: str, theirs: str) -> tuple[str, tuple[str, ...]]:
         """The merged tree, and the paths in it that conflict. Needs git 2.38."""
@@ -164,12 +161,12 @@ class Objects:
         ours, theirs = self.files(commit).entries, self.files(other).entries
         wanted = {path: theirs.get(path) for path in overlay.take}
         for path, text in overlay.write.items():
-            sha = self.git.run(self.folder, "hash-object", "-w", "--stdin", stdin=text.encode()).decode().strip()
+            sha = self.run("hash-object", "-w", "--stdin", stdin=text.encode()).decode().strip()
             wanted[path] = Entry(ours[path].mode if path in ours else PLAIN, sha, 0)
         gone = Entry("0", "0" * len(commit), 0)
         lines = (f"{(entry or gone).mode} {(entry or gone).sha}\t{path}\0" for path, entry in wanted.items())
         with tempfile.TemporaryDirectory(dir=self.folder.parent) as scratch:
             env = {"GIT_INDEX_FILE": f"{scratch}/index"}
-            self.git.run(self.folder, "read-tree", commit, env=env)
-            self.git.run(self.folder, "update-index", "-z", "--index-info", stdin=os.fsencode("".join(lines)), env=env)
-            return self.git.run(self.folder, "write-tree", env=env).decode().strip()
+            self.run("read-tree", commit, env=env)
+            self.run("update-index", "-z", "--index-info", stdin=os.fsencode("".join(lines)), env=env)
+            return self.run("write-tree", env=env).decode().strip()

@@ -25,6 +25,12 @@ class GitError(SingularError):
     """A git command failed."""
 
 
+def identity(name: str, email: str, **more: str) -> dict[str, str]:
+    """The variables that name a commit's author, who is its committer too."""
+    who = {"NAME": name, "EMAIL": email, **more}
+    return {f"GIT_{role}_{key}": value for role in ("AUTHOR", "COMMITTER") for key, value in who.items()}
+
+
 @dataclass(frozen=True)
 class Git:
     environ: Mapping[str, str]

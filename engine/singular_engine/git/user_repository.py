@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from singular_engine.errors import ConfigurationError
+from singular_engine.git.program import identity
 from singular_engine.model.run import Author, Repo
 
 TASK_TRAILER = "Singular-Task"
@@ -94,7 +95,7 @@ class UserRepository:
             self._need("read-tree", head, env=env)
             self._need("add", "--all", env=env)
             tree = self._need("write-tree", env=env)
-        who = {f"GIT_{role}_{key}": "Singular" for role in ("AUTHOR", "COMMITTER") for key in ("NAME", "EMAIL")}
+        who = identity("Singular", "Singular")
         return self._need("commit-tree", "--no-gpg-sign", tree, "-p", head, "-m", "Uncommitted changes", env=who)
 
     def _ask(self, *arguments: str) -> str:

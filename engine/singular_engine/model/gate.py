@@ -17,6 +17,9 @@ class Gate(Frozen):
     prewarm: str | None = None
     origin: str  # how the commands were chosen, such as "detected from uv.lock"
 
+    def __str__(self) -> str:
+        return f"{'; '.join(command.run for command in self.commands)} ({self.origin})"
+
     @property
     def script(self) -> str:
         return "\n".join(command.run for command in self.commands)
@@ -45,6 +48,10 @@ class Failure(Frozen):
     message: str = ""
     path: str | None = None
     line: int | None = None
+
+    @property
+    def name(self) -> str:
+        return self.title or self.signature
 
 
 class Baseline(Frozen):

@@ -3,7 +3,7 @@
 import math
 
 from singular_engine.model.events import Decided, Prepared, Stopped
-from singular_engine.model.orders import Check, Decide, Make, Plan
+from singular_engine.model.orders import PAID_STEPS, Make
 from singular_engine.model.run import Duty, Reason, Status
 from singular_engine.policy.facts import Action, Facts, Start, Wait
 
@@ -32,7 +32,7 @@ def provider_for(step: str, facts: Facts) -> str:
 
 def admit(start: Start, facts: Facts) -> Action:
     """`start` itself, or what must happen instead."""
-    if isinstance(start.order, Make | Check | Decide | Plan):
+    if start.order.step in PAID_STEPS:
         if isinstance(start.order, Make) and turns_left(facts) <= 0:
             return out_of_turns(facts)
         if instead := _spent(facts) or _held(start, facts):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from singular_engine.model.agent import Verdict
 from singular_engine.model.events import Approved, Checked, Made, Prepared
-from singular_engine.model.gate import Reading
+from singular_engine.model.gate import Failure, Reading
 from singular_engine.model.orders import Check, Purpose, RunGate
 from singular_engine.model.run import Reason
 from singular_engine.model.setback import Setback, SetbackKind
@@ -45,6 +45,12 @@ def _latest(facts: Facts, purpose: Purpose, made: Made) -> Reading:
     return facts.history.stint.gates(purpose, made.tree)[-1].reading
 
 
+def _unmended(facts: Facts, reading: Reading) -> tuple[Failure, ...]:
+    """The new failures, and the acknowledged ones that this run must fix."""
+    must_fix = {failure.signature for failure in targets(facts)}
+    return reading.failures + tuple(known for known in reading.known if known.signature in must_fix)
+
+
 def _approved(facts: Facts, made: Made, reason: Reason) -> bool:
     return any(each.tree == made.tree and each.reason is reason for each in facts.history.round.all(Approved))
 
@@ -75,9 +81,8 @@ def _changes_something(facts: Facts, made: Made) -> Shortfall | None:
 
 def _gate_passes(facts: Facts, made: Made) -> Shortfall | None:
     runs = facts.history.stint.gates(Purpose.CHANGE, made.tree)
-    must_fix = {failure.signature for failure in targets(facts)}
     for reading in (run.reading for run in runs):
-        failures = reading.failures + tuple(known for known in reading.known if known.signature in must_fix)
+        failures = _unmended(facts, reading)
         if failures or not reading.outcome.green:
             message = "The gate fails on the change."
             return Setback(kind=SetbackKind.RED_GATE, message=message, failures=failures, detail=reading.excerpt)
@@ -102,7 +107,7 @@ def _original_tests_pass(facts: Facts, made: Made) -> Shortfall | None:
     if not runs:
         return Start(RunGate(purpose=Purpose.ORIGINAL_TESTS))
     reading = runs[-1].reading
-    failures = reading.failures + tuple(known for known in reading.known if known.signature in must_fix)
+    failures = _unmended(facts, reading)
     red = bool(failures) or not reading.outcome.green
     if not made.edited_tests and any(change.status == "added" for change in made.changes):
         # A threshold or a build may well need the added tests, so only an old test that fails tells against them.

@@ -108,8 +108,8 @@ def _summary(runs: list[Gated]) -> GateSummary | None:
         runs=len(runs),
         commands=reading.commands,
         counts=reading.counts,
-        failing=tuple(failure.title or failure.signature for failure in reading.failures),
-        acknowledged=tuple(failure.title or failure.signature for failure in reading.known),
+        failing=tuple(failure.name for failure in reading.failures),
+        acknowledged=tuple(failure.name for failure in reading.known),
         coverage=reading.coverage,
     )
 

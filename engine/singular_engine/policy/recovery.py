@@ -4,6 +4,7 @@ from itertools import takewhile
 
 from singular_engine.model.agent import Fault, Remedy
 from singular_engine.model.events import Decided, Event, Gated, Interrupted, Stopped
+from singular_engine.model.orders import PAID_STEPS
 from singular_engine.model.run import Reason, Status
 from singular_engine.policy.budget import provider_for
 from singular_engine.policy.facts import Action, Facts, Wait
@@ -21,7 +22,6 @@ LONGEST_BACKOFF = 3600
 OUTAGE_BACKOFF = 24  # times the first wait, at most. A try is free, and work should resume soon after the outage
 LONGEST_WAIT = 86_400  # whatever a provider asks for
 _REASONS = {Fault.LIMIT: Reason.PROVIDER_LIMIT, Fault.OUTAGE: Reason.OUTAGE}
-_TURNS = ("make", "check", "decide", "plan")
 
 
 def recover(facts: Facts) -> Action | None:
@@ -44,7 +44,7 @@ def recover(facts: Facts) -> Action | None:
         return _give_up(fault, tries)
     if facts.now < fault.at + delay:
         message = f"{fault.message} Trying again in {delay:.0f} s; no turn was used."
-        pauses = provider_for(fault.step, facts) if fault.fault is Fault.LIMIT and fault.step in _TURNS else None
+        pauses = provider_for(fault.step, facts) if fault.fault is Fault.LIMIT and fault.step in PAID_STEPS else None
         return Wait(_REASONS.get(fault.fault, Reason.BACKOFF), message, fault.at + delay, pauses)
     return None
 

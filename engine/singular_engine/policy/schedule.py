@@ -6,9 +6,11 @@ from dataclasses import dataclass, field
 
 from singular_engine.model.graph import Card, Node, NodeState, TaskState, Why
 from singular_engine.policy.dependencies import cycles, heights
+from singular_engine.text import some
 
 HOLDS_FILES = (TaskState.RUNNING, TaskState.ACCEPTED)
 GIVEN_UP = (TaskState.CANCELLED, TaskState.SUPERSEDED)
+_NAMED = 5
 BLOCKING = ("unknown-dependency", "cycle", "dependency-given-up")
 """The reasons that no amount of waiting removes."""
 
@@ -92,7 +94,7 @@ def _nodes(graph: Graph, decided: Schedule, slots: int) -> None:
 def _completion(graph: Graph, part: Part, tasks: list[Task], decided: Schedule) -> Why | None:
     state, why = NodeState.RUNNING, None
     if left := [task.card.id for task in tasks if task.state not in (TaskState.INTEGRATED, *GIVEN_UP)]:
-        why = Why(reason="tasks", message=f"Waiting for {_some(left)}.")
+        why = Why(reason="tasks", message=f"Waiting for {some(left, _NAMED)}.")
     elif graph.target_is_green is None:
         why = graph.no_merges or Why(reason="gating", message="Waiting for the gate on the target.")
         if decided.merge is None and not (graph.merging or graph.no_merges):
@@ -141,11 +143,11 @@ def _unmet(
     depends_on: Iterable[str], known: Mapping[str, object], unfinished: Mapping[str, object], cycle: str | None
 ) -> Why | None:
     if unknown := [id for id in depends_on if id not in known]:
-        return Why(reason="unknown-dependency", message=f"It depends on {_some(unknown)}, which does not exist.")
+        return Why(reason="unknown-dependency", message=f"It depends on {some(unknown, _NAMED)}, which does not exist.")
     if cycle:
         return Why(reason="cycle", message=f"It is in a cycle: {cycle}. Remove one of those dependencies.")
     if waiting := [id for id in depends_on if id in unfinished]:
-        return Why(reason="dependencies", message=f"Waiting for {_some(waiting)}.")
+        return Why(reason="dependencies", message=f"Waiting for {some(waiting, _NAMED)}.")
     return None
 
 
@@ -154,10 +156,6 @@ _CAPACITY = Why.model_construct(reason="capacity", message="Waiting for a free s
 
 def _no_slot(slots: int) -> Why | None:
     return None if slots > 0 else _CAPACITY
-
-
-def _some(ids: list[str]) -> str:
-    return ", ".join(ids[:5]) + (f" and {len(ids) - 5} more" if len(ids) > 5 else "")
 
 
 class _Leases:

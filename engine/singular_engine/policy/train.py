@@ -45,9 +45,8 @@ def run_train(facts: Facts) -> Action:
         return Start(Merge(tasks=(), onto=now.tip))
     if now.accused:
         return Stopped(status=Status.AWAITING_HUMAN, reason=Reason.INHERITED, message=_RED_TARGET)
-    if now.waiting or not (
-        facts.spec.cars or now.tip_is_green is not None
-    ):  # a train with no task gates the target as it is
+    only_gating = not facts.spec.cars and now.tip_is_green is None  # a train with no task gates the target as it is
+    if now.waiting or only_gating:
         batch = now.suspects[: max(1, len(now.suspects) // 2)] or now.waiting
         return Start(Merge(tasks=tuple(batch), onto=now.tip, landed=tuple(now.landed)))
     return Stopped(status=Status.SUCCEEDED, message=f"{len(now.landed)} landed, {len(now.rejected)} sent back.")

@@ -137,7 +137,7 @@ def _differ(one: Reading, other: Reading) -> bool:
 
 def _names(text: str, failure: Failure) -> bool:
     """By its signature or its title. A name with no parameters stands for all of them."""
-    test, bracket, parameters = (failure.title or failure.signature).partition("[")
+    test, bracket, parameters = failure.name.partition("[")
     name = test.rpartition("::")[2]
     spellings = filter(None, (failure.signature, name + bracket + parameters, name))
     return any(re.search(rf"(?<!\w){re.escape(each)}(?![\w\[])", text) for each in spellings)

@@ -13,7 +13,7 @@ from singular_engine.steps.site import Attempt
 
 def take(objects: Objects, task_id: str, commit: str, *bases: str) -> Checkpoint:
     wanted = "".join((f"{commit}\n", *(f"^{base}\n" for base in bases))).encode()
-    pack = objects.git.run(objects.folder, "pack-objects", "--quiet", "--revs", "--stdout", stdin=wanted)
+    pack = objects.run("pack-objects", "--quiet", "--revs", "--stdout", stdin=wanted)
     return Checkpoint(task_id, commit, bases, pack)
 
 

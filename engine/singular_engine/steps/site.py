@@ -22,8 +22,7 @@ from singular_engine.policy.history import History
 from singular_engine.remote import Remote
 from singular_engine.settings import Settings
 from singular_engine.shim.job import Command, Exit, Job
-from singular_engine.shim.redaction import redact
-from singular_engine.text import visible
+from singular_engine.text import cleaned
 
 _SAID = 1500
 _LONG = 12
@@ -83,8 +82,7 @@ class Site:
         return Job(tuple(commands), (*self.secrets, *secrets))
 
     def clean(self, text: str) -> str:
-        """Hidden characters go first, so that none can keep a secret from being recognised."""
-        return redact(visible(text), self.secrets)
+        return cleaned(text, self.secrets)
 
     def said(self, name: str) -> str:
         """The end of what one of the host's own commands complained of."""
