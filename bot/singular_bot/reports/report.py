@@ -5,13 +5,13 @@ from sqlmodel import Session
 from singular_bot import sources
 from singular_bot.reports import outbox, pages, words
 from singular_bot.reports.outbox import OutboxRow, Priority
-from singular_bot.reports.writes import ClosePull, PutCheck, PutComment, PutPull
+from singular_bot.reports.withdrawal import withdraw
+from singular_bot.reports.writes import PutCheck, PutComment, PutPull
 from singular_bot.sources import Source
 from singular_engine import control
-from singular_engine.model.events import Aborted, Approved, FollowedUp, Pushed, Retried, Started, Stopped
+from singular_engine.model.events import Approved, FollowedUp, Pushed, Retried, Started
 from singular_engine.model.recipe import CompletionPolicy
 from singular_engine.model.run import Reason, Status
-from singular_engine.store import runs, search
 from singular_engine.store.runs import Run
 from singular_engine.text import inert_line
 
@@ -35,25 +35,6 @@ def report(session: Session, run: Run) -> None:
         _check(session, run, source)
 
 
-def withdraw(
-    session: Session, source: Source, run: Run, why: str, *, close_fix: bool = False, reason: Reason | None = None
-) -> bool:
-    """Stops work that is no longer wanted, with one explanation. Returns whether there was any."""
-    closing = close_fix and source.pull_open and source.pull_number
-    if not (closing or unfinished(run)):
-        return False
-    if not (run.status.finished or aborting(run)):
-        control.abort(session, run.id, "Singular", why, reason)
-    if closing:
-        key = f"close:{run.id}:{len(run.history.events)}"
-        outbox.put_once(session, run.repo, key, ClosePull(number=closing), Priority.OUTCOME)
-        source.pull_open = False
-    source.withdrawn = source.withdrawn or why
-    search.dismiss(session, run.id)
-    refresh(session, run.id)
-    return True
-
-
 def retire(session: Session, source: Source, run: Run) -> None:
     """The run gives way to one with comments of its own, so its own must no longer ask for anything."""
     for key in (f"status:{source.series}", f"status:{source.series}:{source.pull_number}"):
@@ -62,17 +43,8 @@ def retire(session: Session, source: Source, run: Run) -> None:
             outbox.put(session, run.repo, key, last_word, Priority.OUTCOME)
 
 
-def refresh(session: Session, run_id: str) -> None:
-    """Has a run reported on again, after a change to its source."""
-    runs.row(session, run_id).changed = True
-
-
-def unfinished(run: Run) -> bool:
-    return not run.status.finished or run.finalization_error is not None
-
-
 def aborting(run: Run) -> bool:
-    return run.history.since(lambda event: isinstance(event, Stopped)).last(Aborted) is not None
+    return run.history.aborting is not None
 
 
 def _publish(session: Session, run: Run, source: Source) -> None:

@@ -8,11 +8,12 @@ from singular_bot import sources
 from singular_bot.github.resources import Pull
 from singular_bot.intake.delivery import Effect, Later
 from singular_bot.reports import words
-from singular_bot.reports.report import unfinished, withdraw
+from singular_bot.reports.withdrawal import unfinished, withdraw
 from singular_bot.triggers.labels import PREFIX, refusal_key
 from singular_bot.triggers.occasion import Occasion, Work, current, ignored
 from singular_bot.triggers.results import failure_at, results_at
-from singular_bot.triggers.starting import AUTOREPAIR, Ask, handed_over, start
+from singular_bot.triggers.series import handed_over
+from singular_bot.triggers.starting import AUTOREPAIR, Ask, start
 from singular_engine import control
 from singular_engine.errors import ConfigurationError
 from singular_engine.model.config import Config

@@ -6,7 +6,6 @@ from singular_bot.github.resources import Comment, Issue
 from singular_bot.intake.delivery import Effect
 from singular_bot.reports import outbox, pages, words
 from singular_bot.reports.outbox import Priority
-from singular_bot.reports.report import aborting
 from singular_bot.reports.writes import React
 from singular_bot.triggers.labels import PREFIX
 from singular_bot.triggers.occasion import Occasion, ignored
@@ -67,7 +66,7 @@ def _run(occasion: Occasion, issue: Issue, argument: str) -> Effect:
     work = occasion.work(number)
     if work and work.source.number != number:
         return occasion.reply(number, words.OWN_PULL, "refused: our own pull request")
-    if work and work.run.status.active and not aborting(work.run):
+    if work and work.under_way:
         return occasion.reply(number, words.busy(work.run.id), "refused: still working")
     pull = repository.pull(number) if issue.is_pull else None
     if not (pull or repository.issue(number)).is_open:

@@ -12,7 +12,7 @@ from singular_bot.github.resources import RepositoryName
 from singular_bot.intake.delivery import Effect
 from singular_bot.reports import outbox, words
 from singular_bot.reports.outbox import Priority
-from singular_bot.reports.report import withdraw
+from singular_bot.reports.withdrawal import withdraw
 from singular_bot.reports.writes import PutLabel
 from singular_engine import control
 from singular_engine.model.run import Repo, Status

@@ -5,8 +5,8 @@ from sqlmodel import Session
 from singular_bot.github.resources import Conversation, Label, Pull
 from singular_bot.intake.delivery import Effect
 from singular_bot.reports import words
-from singular_bot.reports.report import aborting, refresh, withdraw
-from singular_bot.triggers.occasion import Occasion, current, ignored
+from singular_bot.reports.withdrawal import refresh
+from singular_bot.triggers.occasion import Occasion, current, ignored, withdrawing
 from singular_bot.triggers.starting import AUTOREPAIR, Ask, start
 from singular_engine.text import as_rendered
 
@@ -41,7 +41,7 @@ def on_labelled(occasion: Occasion, labelled: Conversation, label: Label | None)
     work = occasion.work(number)
     if work and work.source.number != number:
         return occasion.reply(number, words.OWN_PULL, "refused: our own pull request")
-    if work and work.run.status.active and not aborting(work.run):
+    if work and work.under_way:
 
         def note(session: Session) -> str:
             if kind != work.run.kind:
@@ -60,11 +60,4 @@ def on_unlabelled(occasion: Occasion, number: int, label: Label | None) -> Effec
         return ignored("no run belongs to this label")
     if occasion.repository.issue(number).has_label(label.name):
         return ignored("the label is back")
-
-    def effect(session: Session) -> str:
-        now = current(session, work)
-        return (
-            "withdrawn" if withdraw(session, now.source, now.run, words.unlabelled(now.run.kind)) else "ignored: done"
-        )
-
-    return effect
+    return withdrawing(work, words.unlabelled(work.run.kind))

@@ -5,9 +5,10 @@ from sqlmodel import Session
 from singular_bot.github.resources import Pull
 from singular_bot.intake.delivery import Effect
 from singular_bot.reports import words
-from singular_bot.reports.report import unfinished, withdraw
-from singular_bot.triggers.occasion import Occasion, current, ignored
-from singular_bot.triggers.starting import Ask, handed_over, start
+from singular_bot.reports.withdrawal import unfinished, withdraw
+from singular_bot.triggers.occasion import Occasion, current, ignored, withdrawing
+from singular_bot.triggers.series import handed_over
+from singular_bot.triggers.starting import Ask, start
 from singular_engine.model.events import Started
 
 
@@ -38,14 +39,7 @@ def on_closed_or_reopened(occasion: Occasion, number: int, is_pull: bool) -> Eff
 def on_issue_gone(occasion: Occasion, number: int) -> Effect:
     """Deleted, or transferred to another repository."""
     work = occasion.work(number)
-    if work is None:
-        return ignored("no run here")
-
-    def effect(session: Session) -> str:
-        now = current(session, work)
-        return "withdrawn" if withdraw(session, now.source, now.run, words.ISSUE_GONE) else "ignored: done"
-
-    return effect
+    return withdrawing(work, words.ISSUE_GONE) if work else ignored("no run here")
 
 
 def on_pushed(occasion: Occasion, number: int) -> Effect:

@@ -14,6 +14,7 @@ from singular_bot.github.resources import Pull
 from singular_bot.intake.delivery import Delivery, Effect, Later, NoEffect
 from singular_bot.reports import outbox, words
 from singular_bot.reports.outbox import Priority
+from singular_bot.reports.withdrawal import withdraw
 from singular_bot.reports.writes import PutComment
 from singular_bot.sources import Source
 from singular_engine.errors import RefusedError
@@ -34,6 +35,11 @@ class Work:
 
     source: Source
     run: Run
+
+    @property
+    def under_way(self) -> bool:
+        """So no other run can start here. One that is being aborted already gives way."""
+        return self.run.status.active and not self.run.history.aborting
 
     def made(self, sha: str) -> bool:
         return any(each.commit == sha for each in self.run.history.all(Made))
@@ -149,6 +155,14 @@ def current(session: Session, work: Work) -> Work:
     if run.awaits_delivery or source.pull_number != work.source.pull_number:
         raise Later(PUBLISHING_SECONDS)
     return Work(source, run)
+
+
+def withdrawing(work: Work, why: str) -> Effect:
+    def effect(session: Session) -> str:
+        now = current(session, work)
+        return "withdrawn" if withdraw(session, now.source, now.run, why) else "ignored: done"
+
+    return effect
 
 
 def ignored(why: str) -> Effect:

@@ -5,7 +5,7 @@ from sqlmodel import Session
 from singular_bot.github.resources import Review, ReviewComment
 from singular_bot.intake.delivery import Effect, Later
 from singular_bot.reports import words
-from singular_bot.reports.report import unfinished
+from singular_bot.reports.withdrawal import unfinished
 from singular_bot.triggers.occasion import Occasion, current, ignored
 from singular_engine import control
 from singular_engine.model.run import Status

@@ -7,8 +7,10 @@ from sqlmodel import Session
 from singular_bot.github.resources import Pull
 from singular_bot.intake.delivery import Effect
 from singular_bot.reports import words
-from singular_bot.reports.report import aborting, retire, unfinished
+from singular_bot.reports.report import retire
+from singular_bot.reports.withdrawal import unfinished
 from singular_bot.sources import Source, source_id
+from singular_bot.triggers import series
 from singular_bot.triggers.occasion import Scene, Trusted, Work, current, ignored
 from singular_bot.triggers.results import failure_at
 from singular_engine import control
@@ -19,11 +21,10 @@ from singular_engine.model.recipe import CompletionPolicy
 from singular_engine.model.run import CiFailure, Destination, Reason, RunSpec, Status
 from singular_engine.recipes.catalogue import UnknownKindError
 from singular_engine.recipes.policy import load_policy
-from singular_engine.store import runs, search
+from singular_engine.store import search
 from singular_engine.versions.pin import refuse_newer_pin
 
 AUTOREPAIR = "ci-autorepair"
-BUDGETS = (Reason.TURN_BUDGET, Reason.COST_BUDGET, Reason.TIME_BUDGET)
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Errand:
 
 
 @dataclass(frozen=True)
-class Start:
+class _Head:
     """Where the work begins."""
 
     branch: str
@@ -87,28 +88,28 @@ def start(scene: Scene, ask: Ask, previous: Work | None) -> Effect:
         else:
             destination = _destination(policy, ask, trusted, fix, run_id)
             outcome = _spec(scene, ask, trusted, at, policy, destination)
-    return lambda session: _begin(session, scene, ask, at, previous, fix, run_id, outcome)
+
+    def effect(session: Session) -> str:
+        source = _source(session, scene, ask, previous, run_id)
+        source.installation_id = scene.installation_id
+        _hand_to(session, source, run_id, ask, at, keeps_pull=fix is not None)
+        if isinstance(outcome, Stopped):
+            title = _title(ask, ask.kind, at)
+            control.decline(session, run_id, ask.kind, scene.repository.repo, title, ask.by, outcome)
+            return f"declined run {run_id}: {outcome.reason}"
+        _begin(session, source, outcome, ask, previous)
+        return f"started run {run_id}"
+
+    return effect
 
 
-def handed_over(work: Work) -> bool:
-    """A person has the work now, and only a person starts it again."""
-    run = work.run
-    stopped_by_person = (run.status is Status.ABORTED or aborting(run)) and not work.source.mended
-    return work.source.dismissed or run.reason in BUDGETS or stopped_by_person
-
-
-def with_budget(spec: RunSpec, turns: int, dollars: float) -> RunSpec:
-    recipe = spec.policy.recipe.model_copy(update={"max_turns": turns, "max_cost_usd": dollars})
-    return spec.model_copy(update={"policy": spec.policy.model_copy(update={"recipe": recipe})})
-
-
-def _where(scene: Scene, ask: Ask, trusted: Trusted) -> Start | None:
+def _where(scene: Scene, ask: Ask, trusted: Trusted) -> _Head | None:
     if ask.pull:
-        return Start(ask.pull.head.ref, ask.pull.head.sha)
+        return _Head(ask.pull.head.ref, ask.pull.head.sha)
     if ask.errand and ask.errand.base != trusted.branch:
         commit = scene.repository.head(ask.errand.base)
-        return Start(ask.errand.base, commit) if commit else None
-    return Start(trusted.branch, trusted.commit)
+        return _Head(ask.errand.base, commit) if commit else None
+    return _Head(trusted.branch, trusted.commit)
 
 
 def _destination(policy: Policy, ask: Ask, trusted: Trusted, fix: Pull | None, run_id: str) -> Destination:
@@ -126,7 +127,7 @@ def _destination(policy: Policy, ask: Ask, trusted: Trusted, fix: Pull | None, r
     )
 
 
-def _spec(scene: Scene, ask: Ask, trusted: Trusted, at: Start, policy: Policy, destination: Destination) -> RunSpec:
+def _spec(scene: Scene, ask: Ask, trusted: Trusted, at: _Head, policy: Policy, destination: Destination) -> RunSpec:
     repository, pull, head = scene.repository, ask.pull, at.commit
     about_checks = policy.recipe.require_failure or policy.recipe.kind == AUTOREPAIR
     return RunSpec(
@@ -145,73 +146,45 @@ def _spec(scene: Scene, ask: Ask, trusted: Trusted, at: Start, policy: Policy, d
     )
 
 
-def _title(ask: Ask, kind: str, at: Start) -> str:
+def _title(ask: Ask, kind: str, at: _Head) -> str:
     if (ask.number and not ask.pull) or (ask.errand and ask.title):
         return ask.title
     return words.repair_title(at.branch) if kind == AUTOREPAIR else f"{kind}: {ask.title or at.branch}"
 
 
-def _begin(
-    session: Session,
-    scene: Scene,
-    ask: Ask,
-    at: Start,
-    previous: Work | None,
-    fix: Pull | None,
-    run_id: str,
-    outcome: RunSpec | Stopped,
-) -> str:
-    repository, pull = scene.repository, ask.pull
-    if previous:
-        previous = current(session, previous)
-        if not previous.run.status.finished:
-            control.abort(session, previous.run.id, ask.by, words.REPLACED, Reason.SUPERSEDED)
-        search.dismiss(session, previous.run.id)
-        source = previous.source
-        if unfinished(previous.run) and not ask.continues:
-            retire(session, source, previous.run)
-    else:
-        id = ask.errand.source_id if ask.errand else source_id(repository.id, ask.number)
-        source = Source(id=id, repository_id=repository.id, run_id=run_id)
-        session.add(source)
+def _source(session: Session, scene: Scene, ask: Ask, previous: Work | None, run_id: str) -> Source:
+    """A new one, or the old one with its run put out of the way."""
+    if previous is None:
+        id = ask.errand.source_id if ask.errand else source_id(scene.repository.id, ask.number)
+        session.add(source := Source(id=id, repository_id=scene.repository.id, run_id=run_id))
+        return source
+    now = current(session, previous)
+    if not now.run.status.finished:
+        control.abort(session, now.run.id, ask.by, words.REPLACED, Reason.SUPERSEDED)
+    search.dismiss(session, now.run.id)
+    if unfinished(now.run) and not ask.continues:
+        retire(session, now.source, now.run)
+    return now.source
 
-    source.installation_id = scene.installation_id
+
+def _hand_to(session: Session, source: Source, run_id: str, ask: Ask, at: _Head, keeps_pull: bool) -> None:
     source.wanted_branch = ask.errand.branch if ask.errand else None
-    source.earlier_runs = _that_spent(session, source) if ask.continues else []
+    source.earlier_runs = series.that_spent(session, source) if ask.continues else []
     source.series = source.series if ask.continues else run_id
     source.number, source.run_id, source.title, source.request = ask.number, run_id, ask.title, ask.request
     source.head, source.target = at.commit, at.branch
-    source.branch = source.target if pull or ask.number is None else None
+    source.branch = source.target if ask.pull or ask.number is None else None
     source.dismissed, source.mended, source.withdrawn, source.note = False, False, None, ask.note
-    if fix is None:
+    if not keeps_pull:
         source.pull_number, source.pull_open, source.own_tip = None, False, None
 
-    if isinstance(outcome, Stopped):
-        control.decline(session, run_id, ask.kind, repository.repo, _title(ask, ask.kind, at), ask.by, outcome)
-        return f"declined run {run_id}: {outcome.reason}"
-    if outcome.ci:
-        source.failed_sha, source.failed_jobs = outcome.head, list(outcome.ci.jobs)
+
+def _begin(session: Session, source: Source, spec: RunSpec, ask: Ask, previous: Work | None) -> None:
+    if spec.ci:
+        source.failed_sha, source.failed_jobs = spec.head, list(spec.ci.jobs)
     elif ask.continues and previous and previous.run.spec and (old := previous.run.spec.ci):
         # CI has not spoken about this commit yet, but the gate must still hold the steps that failed before.
-        ci = CiFailure(jobs=old.jobs, commands=old.commands, uncovered=old.uncovered)
-        outcome = outcome.model_copy(update={"ci": ci})
+        spec = spec.model_copy(update={"ci": CiFailure(jobs=old.jobs, commands=old.commands, uncovered=old.uncovered)})
     elif not ask.continues:
         source.failed_sha, source.failed_jobs = None, []
-    control.start(session, run_id, _within_budget(session, outcome, source.earlier_runs), ask.by)
-    return f"started run {run_id}"
-
-
-def _that_spent(session: Session, source: Source) -> list[str]:
-    """The last run always counts, since a turn that it has in flight is charged only once that has stopped."""
-    earlier = (runs.row(session, run_id) for run_id in source.earlier_runs)
-    return [*(run.id for run in earlier if run.turns or run.cost_usd), source.run_id]
-
-
-def _within_budget(session: Session, spec: RunSpec, earlier_runs: list[str]) -> RunSpec:
-    """With nothing left the run still starts: it costs nothing to see that the failure has gone."""
-    earlier = [runs.load(session, run_id) for run_id in earlier_runs]
-    used = [run if run.board else run.history.allowance for run in earlier]  # a graph's tasks have spent too
-    recipe = spec.policy.recipe
-    turns = recipe.max_turns - sum(each.turns for each in used)
-    dollars = recipe.max_cost_usd - sum(each.cost_usd for each in used)
-    return with_budget(spec, max(turns, 0), max(dollars, 0))
+    control.start(session, source.run_id, series.within_budget(session, spec, source.earlier_runs), ask.by)

@@ -9,7 +9,8 @@ from singular_bot.github.resources import Pull
 from singular_bot.intake.delivery import Effect
 from singular_bot.reports import words
 from singular_bot.triggers.occasion import Scene, Work, current
-from singular_bot.triggers.starting import BUDGETS, Ask, Errand, start, with_budget
+from singular_bot.triggers.series import BUDGETS, with_budget
+from singular_bot.triggers.starting import Ask, Errand, start
 from singular_engine import control
 from singular_engine.errors import ConfigurationError, RefusedError
 from singular_engine.model.config import Policy

@@ -98,7 +98,7 @@ def retry(
 
 @app.command()
 def approve(run_id: RunId, repo: Repo = HERE, of_app: App = False, as_json: Json = False) -> None:
-    """Accept the tree that a run waits with: its edits to the tests, or the lack of a checker's approval."""
+    """Accept the plan or the change that a run or a task waits with."""
     from singular_engine.cli import steering
 
     raise typer.Exit(steering.approve(repo, of_app, run_id, as_json))

@@ -3,10 +3,9 @@
 from pathlib import Path
 
 from singular_engine import control
-from singular_engine.cli import operating, terminal
+from singular_engine.cli import operating, run_view, terminal
 from singular_engine.cli.follow import follow
 from singular_engine.cli.place import Place
-from singular_engine.cli.reporting import report
 from singular_engine.errors import ConfigurationError, NotFoundError, RefusedError
 from singular_engine.model.config import Policy
 from singular_engine.model.events import Stopped
@@ -183,7 +182,7 @@ def _whole_run(place: Place, run_id: str) -> Run:
 
 
 def _end(place: Place, run: Run, as_json: bool) -> int:
-    report(place, run, as_json, with_ledger=False)
+    run_view.say(place, run, as_json, with_ledger=False)
     if run.status is Status.AWAITING_HUMAN:
         return 3
     if run.reason is Reason.INVALID_CONFIGURATION:

@@ -11,7 +11,6 @@ the task pass, so publishing is reached only when every earlier stage holds for 
 from collections.abc import Callable
 
 from singular_engine.model.events import (
-    Aborted,
     Blocked,
     Delivered,
     Made,
@@ -40,11 +39,10 @@ MOST_HOSTS_LOST = 3
 
 def advance(facts: Facts) -> Action | None:
     """The task's next action, or None when there is nothing to do until something happens."""
-    current = facts.history.since(lambda event: isinstance(event, Stopped))
-    aborted = current.last(Aborted)
+    aborted = facts.history.aborting
     if facts.in_flight:
         return Cancel() if aborted else None
-    if isinstance(current.events[-1], Stopped):
+    if isinstance(facts.history.events[-1], Stopped):
         return None
     if aborted:
         skipped = aborted.reason is Reason.SUPERSEDED and not (facts.history.turns or facts.history.cost_usd)
@@ -60,7 +58,7 @@ def _unblocked(facts: Facts) -> Action | None:
     if blocked := facts.history.stint.last(Blocked):
         status = Status.FAILED if blocked.reason is Reason.INVALID_CONFIGURATION else Status.AWAITING_HUMAN
         return Stopped(status=status, reason=blocked.reason, message=blocked.message)
-    moves = facts.history.since(lambda event: isinstance(event, Stopped)).all(Moved)
+    moves = facts.history.since_stop.all(Moved)
     if sum(move.lost for move in moves) > MOST_HOSTS_LOST:
         message = (
             f"More than {MOST_HOSTS_LOST} hosts were lost while they had this run, which may be what stops them. "

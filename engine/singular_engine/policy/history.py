@@ -6,7 +6,19 @@ from functools import cached_property
 from typing import TypeVar
 
 from singular_engine.model.agent import Fault
-from singular_engine.model.events import Entry, Event, FollowedUp, Gated, Interrupted, Made, Redone, Retried, Settled
+from singular_engine.model.events import (
+    Aborted,
+    Entry,
+    Event,
+    FollowedUp,
+    Gated,
+    Interrupted,
+    Made,
+    Redone,
+    Retried,
+    Settled,
+    Stopped,
+)
 from singular_engine.model.orders import Purpose
 
 E = TypeVar("E", bound=Entry)
@@ -61,6 +73,16 @@ class History:
     def allowance(self) -> "History":
         """What counts against the recipe's budgets."""
         return self.since(grants_allowance)
+
+    @cached_property
+    def since_stop(self) -> "History":
+        """From the last time that the task stopped, if it ever has."""
+        return self.since(lambda event: isinstance(event, Stopped))
+
+    @property
+    def aborting(self) -> Aborted | None:
+        """A request to abort that the task has yet to stop for."""
+        return self.since_stop.last(Aborted)
 
     @property
     def candidate(self) -> Made | None:

@@ -3,31 +3,20 @@
 from singular_engine.model.events import Made, Prepared, Settled
 from singular_engine.model.orders import Assemble
 from singular_engine.shim.job import Exit
-from singular_engine.steps import inspection
-from singular_engine.steps.make import SUMMARY_LIMIT, commit_message
+from singular_engine.steps import committing
 from singular_engine.steps.site import Attempt, Outcome
-from singular_engine.text import shortened
 
 
 def plan(attempt: Attempt, order: Assemble) -> Outcome:
-    site, objects = attempt.site, attempt.site.workspace.objects
-    base, settled = attempt.history.need(Prepared).commit, attempt.history.need(Settled)
-    tree, conflicts = objects.merge(base, settled.commit)
-    commit = objects.commit(tree, base, commit_message(attempt), site.spec.author, attempt.created_at)
-    if too_large := inspection.oversized(site, base, commit):
-        return Outcome(too_large)
+    site, settled = attempt.site, attempt.history.need(Settled)
+    tree, conflicts = site.workspace.objects.merge(attempt.history.need(Prepared).commit, settled.commit)
     lines = ["Done:", *(f"- {each}" for each in settled.done)]
     if settled.left:
         lines += ["", "Not done:", *(f"- {each}" for each in settled.left)]
-    made = Made(
-        commit=commit,
-        tree=tree,
-        changes=(),
-        summary=shortened(site.clean("\n".join(lines)), SUMMARY_LIMIT),
-        assembled=True,
-        conflicts=tuple(map(site.clean, conflicts)),
-    )
-    return Outcome(inspection.inspected(attempt, made))
+    made = committing.commit(attempt, tree, "\n".join(lines))
+    if isinstance(made, Made):
+        made = made.model_copy(update={"assembled": True, "conflicts": tuple(map(site.clean, conflicts))})
+    return Outcome(made)
 
 
 def conclude(attempt: Attempt, order: Assemble, ending: Exit | None) -> Outcome:

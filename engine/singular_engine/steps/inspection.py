@@ -7,31 +7,15 @@ from singular_engine.gates import originals
 from singular_engine.gates.manifests import reverted_bumps
 from singular_engine.git.objects import Tree
 from singular_engine.model.change import FileChange
-from singular_engine.model.events import Blocked, Made, Prepared
-from singular_engine.model.run import Reason
+from singular_engine.model.events import Made, Prepared
 from singular_engine.policy.scope import protected
 from singular_engine.shim.redaction import find_secrets
+from singular_engine.steps import runners
 from singular_engine.steps.gate import tests_before
-from singular_engine.steps.prepare import runner_paths
 from singular_engine.steps.site import Attempt, Site
 from singular_engine.text import shortened, spelt_out
 
-MOST_FILES = 5000
-MOST_BYTES = 50 * 1024 * 1024
 _TESTS_DIFF = 20_000
-
-
-def oversized(site: Site, start: str, commit: str) -> Blocked | None:
-    old, new = (site.workspace.objects.files(each) for each in (start, commit))
-    changes = old.changes_to(new)
-    size = sum(new.entries[change.path].size for change in changes if change.path in new.entries)
-    if len(changes) <= MOST_FILES and size <= MOST_BYTES:
-        return None
-    message = (
-        f"The turn changed {len(changes):,} files, of {size >> 20} MiB, and the limit is {MOST_FILES:,} files or "
-        f"{MOST_BYTES >> 20} MiB. If those are build products, add them to .gitignore and start a new run."
-    )
-    return Blocked(reason=Reason.NOT_DELIVERABLE, message=message)
 
 
 def inspected(attempt: Attempt, made: Made) -> Made:
@@ -43,7 +27,7 @@ def inspected(attempt: Attempt, made: Made) -> Made:
     changes = tuple(FileChange(path=_storable(change.path), status=change.status) for change in changes)
     paths = [change.path for change in changes]
     moved = [path for path in {*old.submodules, *new.submodules} if old.entries.get(path) != new.entries.get(path)]
-    fixed = (*runner_paths(site), *map(_storable, (*unnameable, *moved)))
+    fixed = (*runners.in_repository(site), *map(_storable, (*unnameable, *moved)))
     sides, known = (changes, old, new, prepared.gate), tests_before(attempt)
     edited = originals.edited_tests(*sides, known_tests=known)
     origin = objects.files(prepared.fork_point) if prepared.fork_point else None

@@ -9,17 +9,15 @@ from singular_engine.agents import prompts
 from singular_engine.agents.turn import Turn, TurnResult
 from singular_engine.git.program import GitError
 from singular_engine.model.agent import Fault, Role
-from singular_engine.model.events import Event, FollowedUp, Interrupted, Made, Moved, Prepared, Redone
+from singular_engine.model.events import Event, Interrupted, Made, Moved, Prepared, Redone
 from singular_engine.model.orders import Make
-from singular_engine.model.run import Duty
 from singular_engine.policy.facts import Facts
 from singular_engine.policy.history import History
 from singular_engine.shim.job import Command, Exit, Job
-from singular_engine.steps import agent_turn, documents, furnish, inspection
+from singular_engine.steps import agent_turn, committing, documents, furnish
 from singular_engine.steps.site import Attempt, Outcome, Site
-from singular_engine.text import inert_line, shortened, spelt_out
+from singular_engine.text import shortened, spelt_out
 
-SUMMARY_LIMIT = 8000
 _LOST_WORK = 200_000
 
 # Unlike `git add`, these commands never run git inside a repository that the agent has nested in the worktree.
@@ -113,28 +111,11 @@ def _worktree(site: Site, history: History) -> list[Command]:
 
 
 def _made(attempt: Attempt, result: TurnResult) -> Event:
-    site, start = attempt.site, attempt.history.need(Prepared).commit
+    site = attempt.site
     tree = site.spool.stdout("snapshot").read_text().strip()
-    commit = site.workspace.objects.commit(tree, start, commit_message(attempt), site.spec.author, attempt.created_at)
-    if too_large := inspection.oversized(site, start, commit):
-        return too_large
+    made = committing.commit(attempt, tree, f"{result.text}\n\n{result.problem}")
+    if not isinstance(made, Made):
+        return made
     listed = (site.spool.folder / "snapshot/listed").read_bytes().split(b"\0")
-    made = Made(
-        commit=commit,
-        tree=tree,
-        changes=(),
-        summary=shortened(site.clean(f"{result.text}\n\n{result.problem}").strip(), SUMMARY_LIMIT),
-        conversation=result.conversation,
-        left_out=tuple(site.clean(os.fsdecode(path)) for path in listed if path.endswith(b"/"))[:20],
-    )
-    return inspection.inspected(attempt, made)
-
-
-def commit_message(attempt: Attempt) -> str:
-    """Nothing that an agent wrote: a commit message can close an issue or switch CI off."""
-    spec, name = attempt.site.spec, attempt.site.spec.policy.recipe.name
-    prefix = (
-        attempt.site.task_id if spec.duty is Duty.WORK else "Follow up" if attempt.history.last(FollowedUp) else name
-    )
-    subject = inert_line(attempt.site.clean(name if spec.title == name else f"{prefix}: {spec.title}"), 72)
-    return f"{subject}\n\nSingular-Run: {attempt.site.run_id}\n"
+    left_out = tuple(site.clean(os.fsdecode(path)) for path in listed if path.endswith(b"/"))[:20]
+    return made.model_copy(update={"conversation": result.conversation, "left_out": left_out})

@@ -1,14 +1,10 @@
 """Fetches the code, chooses the gate and the agents, and looks for every obstacle that can be known for free."""
 
-import os
-import posixpath
 from collections.abc import Sequence
-from pathlib import Path
 
 from singular_engine.agents.choice import NoProviderError, choose, obstacle
 from singular_engine.errors import ConfigurationError
 from singular_engine.git import transfer
-from singular_engine.git.objects import EXECUTABLE, PLAIN
 from singular_engine.git.workspace import checkouts_folder
 from singular_engine.model.agent import Agent
 from singular_engine.model.events import Blocked, FollowedUp, Made, Prepared, Settled
@@ -19,6 +15,7 @@ from singular_engine.policy.history import History
 from singular_engine.recipes.detect import resolve_gate
 from singular_engine.shim.files import remove_tree
 from singular_engine.shim.job import Command, Exit, Job
+from singular_engine.steps import runners
 from singular_engine.steps.checkpoints import restoration
 from singular_engine.steps.site import Attempt, Outcome, Site
 
@@ -49,7 +46,7 @@ def conclude(attempt: Attempt, order: Prepare, ending: Exit | None) -> Outcome:
     try:
         gate = _with_failed_steps(own_gate(site, spec.head), _ci_failures(spec.ci, attempt.history))
         maker, checker = _agents(attempt)
-        maker, checker = _with_runner(site, maker), checker and _with_runner(site, checker)
+        maker, checker = runners.placed(site, maker), checker and runners.placed(site, checker)
     except ConfigurationError as error:
         return Outcome(Blocked(reason=Reason.INVALID_CONFIGURATION, message=str(error)))
     except NoProviderError as error:
@@ -83,15 +80,6 @@ def own_gate(site: Site, otherwise: str) -> Gate:
     policy = site.spec.policy
     files = site.workspace.objects.files(site.spec.policy_commit or otherwise)
     return resolve_gate(policy.recipe.verify, policy.config, files)
-
-
-def runner_paths(site: Site) -> tuple[str, ...]:
-    """The runners that lie in the repository, which no agent may change."""
-    policy, root = site.spec.policy, site.spec.repo.name
-    commands = (each.command for each in (policy.recipe.maker, policy.recipe.checker) if each)
-    return tuple(
-        posixpath.normpath(path).removeprefix(f"{root}/") for path in filter(None, (*commands, policy.config.runner))
-    )
 
 
 def _moving_base(attempt: Attempt) -> str | None:
@@ -138,31 +126,3 @@ def _with_failed_steps(gate: Gate, failures: list[CiFailure]) -> Gate:
     if len(commands) == len(gate.commands):
         return gate
     return gate.model_copy(update={"commands": tuple(commands), "origin": f"{gate.origin}, plus what failed in CI"})
-
-
-def _with_runner(site: Site, agent: Agent) -> Agent:
-    """A relative runner is copied from where the configuration came from, never from the branch under repair."""
-    if not agent.command:
-        return agent
-    path = posixpath.normpath(agent.command)
-    if posixpath.isabs(path):
-        if Path(path).resolve().is_relative_to(site.settings.home / "work"):
-            raise ConfigurationError(f"The runner {path} is in Singular's work folder. Keep it somewhere else.")
-        return agent
-    if site.spec.policy_commit is None:
-        source = Path(site.spec.repo.name, path)
-        if not (source.is_file() and os.access(source, os.X_OK)):
-            return agent.model_copy(update={"command": str(source)})  # the preflight says what is wrong with it
-        content = source.read_bytes()
-    else:
-        files = site.workspace.objects.files(site.spec.policy_commit)
-        entry = files.entries.get(path)
-        if entry is None or entry.mode != EXECUTABLE:
-            flaw = "is not executable" if entry and entry.mode == PLAIN else "is not a file on the default branch"
-            raise ConfigurationError(f"The runner {path} {flaw}. Commit it with `git add --chmod=+x`.")
-        content = files.read(path) or b""
-    copy = site.workspace.folder / "runners" / path.replace("../", "parent/")
-    copy.parent.mkdir(parents=True, exist_ok=True)
-    copy.write_bytes(content)
-    copy.chmod(0o755)
-    return agent.model_copy(update={"command": str(copy)})

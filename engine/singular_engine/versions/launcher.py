@@ -16,7 +16,7 @@ CONFIG_PATH = "singular.config.json"
 MAX_BYTES = 256 * 1024
 
 _VERSION = re.compile(r"v?([0-9][0-9a-z.+!_-]{0,63})")
-_OF_THE_MACHINE = ("install", "update", "serve", "worker", "demo")
+_OF_THE_MACHINE = ("install", "update", "demo", "serve", "worker", "hosts", "health", "drain", "copy-database")
 _NEED_NO_PIN = ("setup", "init", "doctor", "version", "--help")
 _TAKE_TEXT = ("--goal", "--branch", "--source")
 

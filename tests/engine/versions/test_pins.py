@@ -62,6 +62,10 @@ def test_the_pin_chooses_and_arguments_and_status_pass_through(launch, files, ve
         ("project", ["setup"], "1.0"),
         ("project", ["update"], "2.0"),
         ("project", ["runs", "--app"], "2.0"),
+        *(
+            ("project", [command], "2.0")
+            for command in ("serve", "worker", "hosts", "health", "drain", "copy-database")
+        ),
     ],
 )
 def test_whose_pin_counts(launch, cwd, arguments, version):
