@@ -3,7 +3,19 @@ import random
 import pytest
 from markdown_it import MarkdownIt
 
-from singular_engine.text import as_rendered, counted, fenced, inert_line, shortened, spelt_out, visible
+from singular_engine.text import (
+    abridged,
+    as_rendered,
+    cleaned,
+    clipped,
+    counted,
+    fenced,
+    inert_line,
+    shortened,
+    some,
+    spelt_out,
+    visible,
+)
 
 
 def test_hidden_characters_are_dropped_from_prose_and_shown_in_code():
@@ -104,3 +116,13 @@ def test_large_input_is_no_obstacle(piece):
     assert as_rendered(text).startswith("[") and visible(text).startswith("[") and spelt_out(text).startswith("[")
     assert len(inert_line(text, 72)) <= 72
     assert text in fenced(text)
+
+
+def test_a_hidden_character_does_not_disguise_a_secret():
+    assert cleaned("a hunter\u200b22 b", ["hunter22"]) == "a [redacted] b"
+
+
+def test_what_is_cut_fits_its_limit_and_says_so():
+    assert (abridged("éééé", 4), abridged("ééééé", 4)) == ("éééé", "ééé…")
+    assert (clipped("éééé", 8), clipped("ééééé", 8)) == ("éééé", "éé…")
+    assert (some(["a", "b"], 2), some(["a", "b", "c"], 2)) == ("a, b", "a, b and 1 more")

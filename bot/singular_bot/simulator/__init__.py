@@ -55,8 +55,9 @@ Faults. Patterns are shell globs over the path, without /api/v3, and match git a
     .faults.fail("POST", "/repos/*/pulls", status=502, headers=, body=, times=1)
     .faults.rate_limit(method, pattern, secondary=False, seconds=60, status=403, retry_after=True, times=1)
     .faults.hang(method, pattern) (until `.release()` on the result)  .faults.lose_reply(method, pattern, status=None)
+    .faults.delay(method, pattern) (as hang, but applied even if the client has left)  .faults.watch(when, cuts)
     .faults.before(method, pattern, callback)  .faults.after(method, pattern, callback)  .faults.clear()
-    Callbacks take no arguments. `times=None` is for ever. Each returns a `Fault`, whose `.hits` counts its matches.
+    Only `cuts` gets the request. `times=None` is for ever. Each returns a `Fault`, whose `.hits` counts its matches.
 
 Traffic
     .traffic: a list of Exchange(method, path, query, headers, request_body, status, response_body)

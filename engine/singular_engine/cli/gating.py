@@ -62,14 +62,12 @@ def baseline(path: Path, kind: str, as_json: bool) -> int:
 
 def verify(path: Path, of_app: bool, run_id: str, as_json: bool) -> int:
     place = Place.find(path, of_app)
-    run = place.load(run_id)
-    if run.spec is None or (receipt := run.receipt) is None:
-        raise RefusedError(f"Run {run_id} has made no change, so it has no receipt to replay.")
+    run, spec, receipt = place.load_change(run_id)
     place.require_sandbox()
     if of_app:
         place.require_work(run)
     terminal.progress(f"Replaying the gate on the tree {receipt.tree_sha}.", "dim")
-    kept, spec = place.workspace(run).objects, run.spec.model_copy(update={"repo": run.repo})
+    kept, spec = place.workspace(run).objects, spec.model_copy(update={"repo": run.repo})
     with replay.scratch_site(place.state, place.settings, spec, LocalRemote(kept.folder)) as site:
         reading = replay.gate_kept(site, kept, receipt.gate, receipt.head_sha, receipt.tree_sha).reading
     holds = receipt.verified and agrees(receipt, reading)

@@ -6,13 +6,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from singular_engine.errors import ConfigurationError, NotFoundError
+from singular_engine.errors import ConfigurationError, NotFoundError, RefusedError
 from singular_engine.git.program import Git
 from singular_engine.git.user_repository import UserRepository
 from singular_engine.git.workspace import Workspace, task_folder
 from singular_engine.host.sandbox import Sandbox
 from singular_engine.host.state import State
 from singular_engine.model.events import Made
+from singular_engine.model.receipt import Receipt
+from singular_engine.model.run import RunSpec
 from singular_engine.settings import Settings, load_settings
 from singular_engine.store import hosts, keepsakes, runs
 from singular_engine.store.database import Database
@@ -78,6 +80,15 @@ class Place:
         run_id, _, task = visible(run_id).partition("/")
         with self.database.read() as session:
             return runs.load_task(session, run_id, task.upper()) if task else runs.load(session, run_id)
+
+    def load_change(self, run_id: str) -> tuple[Run, RunSpec, Receipt]:
+        """For a command that is about the run's tree."""
+        run = self.load(run_id)
+        if run.spec and run.receipt:
+            return run, run.spec, run.receipt
+        if run.id == STANDING_RUN and run.board:
+            raise RefusedError("Each task file makes a change of its own. Name one, as `singular status` lists it.")
+        raise RefusedError(f"Run {run_id} has made no change.")
 
     def storable(self, text: str) -> str:
         return cleaned(text, self.sandbox.secrets()).strip()

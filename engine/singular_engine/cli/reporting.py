@@ -5,7 +5,6 @@ from pathlib import Path
 
 from singular_engine.cli import run_view, terminal
 from singular_engine.cli.place import Place
-from singular_engine.errors import NotFoundError
 from singular_engine.model.events import FollowedUp
 from singular_engine.model.run import GOAL_TASK
 from singular_engine.store import keepsakes, run_json, runs
@@ -36,12 +35,10 @@ def show(path: Path, of_app: bool, run_id: str, as_json: bool) -> None:
 
 def show_diff(path: Path, of_app: bool, run_id: str) -> None:
     place = Place.find(path, of_app)
-    run = place.load(run_id)
-    if not (run.spec and run.receipt):
-        raise NotFoundError(f"Run {run_id} has made no change.")
+    run, spec, receipt = place.load_change(run_id)
     place.require_work(run)
-    start = run.spec.head if run.history.last(FollowedUp) else run.receipt.start_sha
-    patch = place.workspace(run).objects.run("diff-tree", "-p", "-M", "--binary", start, run.receipt.head_sha)
+    start = spec.head if run.history.last(FollowedUp) else receipt.start_sha
+    patch = place.workspace(run).objects.run("diff-tree", "-p", "-M", "--binary", start, receipt.head_sha)
     if sys.stdout.isatty():
         terminal.say(patch.decode(errors="replace"))
     else:

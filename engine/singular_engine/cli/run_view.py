@@ -28,7 +28,8 @@ def say(place: Place, run: Run, as_json: bool, with_ledger: bool) -> None:
             terminal.progress(run.message, "red")
         return
     style = "red" if run.finalization_error else _STYLES.get(run.status, "")
-    terminal.say(f"Run {run.id} ({run.kind}): {state(run)}", f"bold {style}")
+    name = f"{run.root} of run {run.id}" if _is_part(run) else f"Run {run.id}"
+    terminal.say(f"{name} ({run.kind}): {state(run)}", f"bold {style}")
     for line in _explanation(place, run):
         terminal.say(line)
     if run.board and run.status is not Status.SUCCEEDED:
@@ -52,10 +53,15 @@ def say(place: Place, run: Run, as_json: bool, with_ledger: bool) -> None:
             terminal.say(f"  singular {command + flag:<{width + len(flag)}}   # {effect}")
 
 
+def _is_part(run: Run) -> bool:
+    """Whether this is one task of a graph, in the shape of a run."""
+    return run.spec is not None and run.spec.duty is not Duty.GOAL
+
+
 def _next_steps(run: Run) -> Iterator[tuple[str, str]]:
     if run.status.active or run.spec is None or run.reason is Reason.INVALID_CONFIGURATION:
         return
-    if run.id == STANDING_RUN or run.spec.duty is not Duty.GOAL:
+    if run.id == STANDING_RUN or _is_part(run):
         return
     if run.receipt:
         yield f"show {run.id} --diff", "read the change"
@@ -100,7 +106,10 @@ def _explanation(place: Place, run: Run) -> Iterator[str]:
     if run.reason is Reason.TESTS_CHANGED:
         yield f"\n{indent(run.history.need(Made).tests_diff, '    ')}"
     if run.spec and run.pushed:
-        yield f"\nBranch: {run.spec.destination.branch}" + (f"\nPull request: {run.pr_url}" if run.pr_url else "")
+        destination = run.spec.destination
+        yield f"\nBranch: {destination.branch}" + (", in the host's mirror only" if destination.on_host else "")
+        if run.pr_url:
+            yield f"Pull request: {run.pr_url}"
 
 
 def _receipt(receipt: Receipt) -> Iterator[tuple[str, str]]:
