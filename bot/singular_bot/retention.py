@@ -2,6 +2,7 @@
 
 import threading
 import time
+from functools import partial
 from pathlib import Path
 
 import structlog
@@ -39,23 +40,27 @@ class Retention:
         settings, database = self._settings, self._database
         runs_before = now - settings.keep_runs_days * DAY
         work_before = max(now - settings.keep_work_days * DAY, runs_before)
-        self._forget_deliveries(now - settings.keep_deliveries_days * DAY)
-        self._forget_answers(now - settings.keep_deliveries_days * DAY)
-        self._forget_runs(runs_before)
-        expiry.forget_logs(database, work_before)
-        expiry.forget_hosts(database, work_before)
-        expiry.sweep_disk(database, self._work, self._host_id, work_before)
-        expiry.sweep_mirrors(database, Git(settings.environ), self._work, self._host_id, work_before)
+        deliveries_before, here = now - settings.keep_deliveries_days * DAY, (self._work, self._host_id, work_before)
+        for phase in (  # the disk first, since the database may need the room
+            partial(expiry.sweep_disk, database, *here),
+            partial(expiry.sweep_caches, database, *here),
+            partial(self._forget_deliveries, deliveries_before),
+            partial(self._forget_answers, deliveries_before),
+            partial(self._forget_runs, runs_before),
+            partial(expiry.forget_logs, database, work_before),
+            partial(expiry.forget_hosts, database, work_before),
+            partial(expiry.sweep_mirrors, database, Git(settings.environ), *here),
+        ):
+            try:
+                phase()
+            except Exception as error:  # one that keeps failing must not stop the others
+                if self._stopping.is_set():
+                    return
+                log.error("old data not removed", cause=str(error), exc_info=not isinstance(error, DatabaseDownError))
 
     def _keep_sweeping(self) -> None:
         while not self._stopping.is_set():
-            try:
-                self.sweep(time.time())
-            except Exception as error:
-                if not self._stopping.is_set():
-                    log.error(
-                        "old data not removed", cause=str(error), exc_info=not isinstance(error, DatabaseDownError)
-                    )
+            self.sweep(time.time())
             self._stopping.wait(SWEEP_SECONDS)
 
     def _forget_deliveries(self, before: float) -> None:
@@ -69,8 +74,11 @@ class Retention:
         """A reply is keyed by its delivery and a reaction by its comment, and neither comes again after so long."""
         answer = or_(col(OutboxRow.key).contains(":reply:"), col(OutboxRow.key).contains(":reaction:"))
         old = col(OutboxRow.due_at).is_(None), col(OutboxRow.sent_at) < before
-        with self._database.write() as session:
-            session.exec(delete(OutboxRow).where(answer, *old))
+        with self._database.read() as session:
+            numbers = session.exec(select(OutboxRow.number).where(answer, *old)).all()
+        for start in range(0, len(numbers), _BATCH):
+            with self._database.write() as session:
+                session.exec(delete(OutboxRow).where(col(OutboxRow.number).in_(numbers[start : start + _BATCH]), *old))
 
     def _forget_runs(self, before: float) -> None:
         with self._database.read() as session:

@@ -15,6 +15,7 @@ from singular_engine.host.host import Host
 from singular_engine.host.state import State
 from singular_engine.model.run import RunSpec
 from singular_engine.remote import Remote
+from singular_engine.store.hosts import Fleet
 
 
 class Worker:
@@ -30,8 +31,13 @@ class Worker:
         credentials = load_credentials(settings)
         if not self._serves and not (state.shared and credentials):
             raise ConfigurationError(_NO_APP if state.shared else _NO_DATABASE)
+        if state.shared and state.database_file.exists() and not state.copied_mark.exists():
+            raise ConfigurationError(_NOT_COPIED.format(file=state.database_file))
         with ExitStack() as stack:
             self.database = stack.enter_context(closing(state.open(APP)))
+            with self.database.read() as session:
+                if state.shared and not credentials and Fleet.of(session).hosts.keys() - {state.host_id}:
+                    raise ConfigurationError(_NO_APP)  # or it would take runs, and the lead, and do nothing with them
             stack.callback(self._disconnect)
             if credentials:
                 self.connect(credentials)  # before the host starts, since it may have a push to resume
@@ -76,7 +82,11 @@ _NO_DATABASE = (
     "A worker shares a PostgreSQL database with the server, so set SINGULAR_DATABASE_URL. "
     "On one machine `singular serve` is a worker already, and SINGULAR_MAX_CONCURRENT gives it more slots."
 )
+_NOT_COPIED = (
+    "SINGULAR_DATABASE_URL is set, but this installation is still in {file}. "
+    "Run `singular copy-database` first. To start with no runs, or to join other hosts, move that file away."
+)
 _NO_APP = (
-    "A worker needs the App's identity. Copy app/credentials.json from the server's SINGULAR_HOME to this one's, "
+    "This host needs the App's identity. Copy app/credentials.json from the server's SINGULAR_HOME to this one's, "
     "or set SINGULAR_APP_ID, SINGULAR_PRIVATE_KEY_FILE and SINGULAR_WEBHOOK_SECRET."
 )

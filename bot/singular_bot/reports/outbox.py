@@ -37,7 +37,7 @@ class OutboxRow(SQLModel, table=True):
     priority: int
     due_at: float | None = Field(index=True)  # None once sent or refused
     wished_at: float | None = None  # since when it has been owed, through all its tries
-    sent_at: float = 0
+    sent_at: float = 0  # when GitHub last took or refused it
     unclear: bool = False  # set while a try is under way, so that it outlives a crash
     failures: int = 0
     remote_id: int | None = Field(default=None, sa_type=BigInteger)

@@ -142,7 +142,7 @@ class Sender:
             row.remote_id, row.url, row.sent_at = result.remote_id, result.url, now
             row.unclear, row.failures, row.error = False, 0, None
         elif isinstance(result, SingularError) and not isinstance(result, Unavailable | RateLimited):
-            row.error = str(result)
+            row.error, row.sent_at = str(result), now
         else:
             row.failures += 1
             row.due_at = now + self._wait_after(tried, result)

@@ -40,7 +40,7 @@ class Membership:
         self.interval = self._timeout / BEATS
         self._life = secrets.token_hex(8)
         self._silences: dict[str, _Silence] = {}
-        self._beat_at = 0.0
+        self._beat_at, self._unbroken = 0.0, False  # whether the last beat got through
         self._seen: tuple[HostRow, ...] = ()
 
     def join(self) -> None:
@@ -64,6 +64,7 @@ class Membership:
     def beat(self) -> None:
         """Waits for no other host, so one that is frozen in the middle of a write cannot silence the rest."""
         ours = update(HostRow).where(col(HostRow.id) == self.id, col(HostRow.life) == self._life)
+        unbroken, self._unbroken = self._unbroken, False
         with self._database.jot() as session:
             counted = session.exec(ours.values(beats=HostRow.beats + 1, seen_at=time.time())).rowcount
             seen = tuple(session.exec(select(HostRow)))
@@ -77,12 +78,12 @@ class Membership:
             return
         now = time.monotonic()
         # A host that was itself cut off or frozen has heard nobody, and so judges nobody for one whole timeout.
-        earlier = self._silences if now - self._beat_at < self._timeout / 2 else {}
+        earlier = self._silences if unbroken and now - self._beat_at < self._timeout / 2 else {}
         self._silences = {
             host.id: old if (old := earlier.get(host.id)) and old.beats == host.beats else _Silence(host.beats, now)
             for host in seen
         }
-        self._beat_at, self._seen = now, seen
+        self._beat_at, self._seen, self._unbroken = now, seen, True
 
     def attend(self, fence: Callable[[], None]) -> None:
         """Acts on what the last beat saw. `fence` ends whatever this host still runs for attempts that are void."""

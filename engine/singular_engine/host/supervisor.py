@@ -11,6 +11,7 @@ from typing import Any
 import structlog
 from pydantic import TypeAdapter
 
+from singular_engine.agents.prices import Cost, unmetered
 from singular_engine.errors import OutageError, SingularError
 from singular_engine.git.program import Git, GitError
 from singular_engine.git.workspace import Workspace, spool_folder, task_folder
@@ -146,4 +147,13 @@ class Supervisor:
         message = shortened(redact(visible(cause), (*self.secrets(), *self.sandbox.secrets())), 2000)
         wait = (error.retry_after or None) if isinstance(error, SingularError) else None
         fault = Fault.OUTAGE if isinstance(error, OutageError) else Fault.INFRASTRUCTURE
-        return Outcome(Interrupted(step=row.step, fault=fault, message=message, retry_after=wait))
+        cost = unmetered(row.budget_usd) if spool.started and row.step in PAID_STEPS else Cost()
+        failure = Interrupted(
+            step=row.step,
+            fault=fault,
+            message=message,
+            retry_after=wait,
+            cost_usd=cost.usd,
+            cost_estimated=cost.estimated,
+        )
+        return Outcome(failure)

@@ -2,14 +2,17 @@
 
 import fcntl
 import secrets
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from sqlalchemy import ColumnElement
+import structlog
+from sqlalchemy import JSON, ColumnElement, type_coerce
 from sqlmodel import Session, col, delete, select, update
+from sqlmodel.sql.expression import SelectOfScalar
 
 from singular_engine.git.objects import Objects
-from singular_engine.git.program import Git
+from singular_engine.git.program import Git, GitError
 from singular_engine.git.workspace import repo_folder_name
 from singular_engine.model.host import Presence
 from singular_engine.model.run import Status
@@ -23,6 +26,8 @@ from singular_engine.store.tables import AttemptRow, HostRow, LogRow, RunRow, Ta
 MOST_FETCHES = 100  # that a mirror remembers one by one, each with a ref and often a pack
 
 _OF_A_RUN = (tables.LedgerRow, LogRow, tables.CheckpointRow, tables.CardRow, tables.NodeRow, tables.GraphRow, TaskRow)
+
+log = structlog.get_logger()
 
 
 def stopped_before(before: float) -> tuple[ColumnElement[bool], ...]:
@@ -60,61 +65,97 @@ def forget_hosts(database: Database, before: float) -> None:
 
 def sweep_disk(database: Database, work: Path, host_id: str, before: float) -> None:
     """Removes the folders of tasks that have expired, moved away or been forgotten. Checkpoints bring them back."""
-    trash = _trash(work)
-    for folder in list(work.glob("runs/*/*")):
-        with database.read() as session:
-            if not _disposable(session, folder, host_id, before):
-                continue
-        with database.write() as session:  # renaming is quick, and meanwhile no retry can start the task again
-            if _disposable(session, folder, host_id, before):
-                if (task := session.get(TaskRow, (folder.parent.name, folder.name))) and task.host == host_id:
-                    task.host = NOWHERE
-                folder.rename(trash / secrets.token_hex(6))
-                with suppress(OSError):
-                    folder.parent.rmdir()
-    remove_tree(trash)
+    with _trash(work) as discard:
+        for folder in list(work.glob("runs/*/*")):
+            with database.read() as session:
+                if not _disposable(session, folder, host_id, before):
+                    continue
+            with database.write() as session:  # renaming is quick, and meanwhile no retry can start the task again
+                if _disposable(session, folder, host_id, before):
+                    if (task := session.get(TaskRow, (folder.parent.name, folder.name))) and task.host == host_id:
+                        task.host = NOWHERE
+                    discard(folder)
+                    with suppress(OSError):
+                        folder.parent.rmdir()
+
+
+def sweep_caches(database: Database, work: Path, host_id: str, before: float) -> None:
+    """A package cache only grows, so one that has reached that age starts afresh, between two of its tasks."""
+    old = [cache for cache in work.glob("caches/*") if cache.stat().st_mtime < before]
+    moving = col(TaskRow.status).in_([status for status in Status if status.active])
+    if old:
+        with _trash(work) as discard, database.write() as session:
+            used = _repositories(session, _with_tasks(host_id).where(moving))
+            discard(*(cache for cache in old if cache.name not in used))
 
 
 def sweep_mirrors(database: Database, git: Git, work: Path, host_id: str, before: float) -> None:
-    """Removes the mirror and the package cache of each repository that has no task here, and packs the others."""
-    trash = _trash(work)
-    in_use = select(RunRow.repo_key).join(TaskRow).where(TaskRow.host == host_id).distinct()
+    """Removes the mirror of each repository that has no task here and no `commit-only` result, and packs the others."""
+    mirrors = list(work.glob("mirrors/*.git"))
     with database.read() as session:
-        used = set(map(repo_folder_name, session.exec(in_use)))
-    for mirror in list(work.glob("mirrors/*.git")):
-        if mirror.stem in used:
-            _compact(Objects(git, mirror))
-        elif (mirror / "objects").stat().st_mtime < before:  # a newer one may be `singular doctor`'s
-            with database.write() as session:
-                if mirror.stem not in map(repo_folder_name, session.exec(in_use)):
-                    for folder in (mirror, mirror.with_suffix(".lock"), work / "caches" / mirror.stem):
-                        with suppress(FileNotFoundError):
-                            folder.rename(trash / secrets.token_hex(6))
-    remove_tree(trash)
+        used, keys = _repositories(session, _with_tasks(host_id)), _repositories(session, select(RunRow.repo_key))
+        # A newer one may be `singular doctor`'s.
+        idle = (each for each in mirrors if each.stem not in used and each.stat().st_mtime < before)
+        old = [each for each in idle if not _has_results(session, keys.get(each.stem))]
+    if old:
+        with _trash(work) as discard, database.write() as session:
+            used = _repositories(session, _with_tasks(host_id))
+            discard(*(path for each in old if each.stem not in used for path in (each, each.with_suffix(".lock"))))
+    for mirror in mirrors:
+        try:
+            if mirror.stem in used:
+                _compact(Objects(git, mirror))
+        except (GitError, OSError) as error:
+            log.warning("mirror not packed", mirror=str(mirror), cause=str(error))
 
 
 def _disposable(session: Session, folder: Path, host_id: str, before: float) -> bool:
     task = session.get(TaskRow, (folder.parent.name, folder.name))
-    if task is None or task.host != host_id:
-        return True
-    return session.exec(select(RunRow.id).where(RunRow.id == task.run_id, *stopped_before(before))).first() is not None
+    if task is None:  # a young one means that this is the wrong database
+        return folder.stat().st_mtime < before
+    expired = select(RunRow.id).where(RunRow.id == task.run_id, *stopped_before(before))
+    return task.host != host_id or session.exec(expired).first() is not None
+
+
+def _with_tasks(host_id: str) -> SelectOfScalar[str]:
+    return select(RunRow.repo_key).join(TaskRow).where(TaskRow.host == host_id)
+
+
+def _repositories(session: Session, keys: SelectOfScalar[str]) -> dict[str, str]:
+    """By the name of their folders."""
+    return {repo_folder_name(key): key for key in session.exec(keys.distinct())}
+
+
+def _has_results(session: Session, repo_key: str | None) -> bool:
+    on_host = type_coerce(RunRow.spec, JSON)[("destination", "onHost")].as_boolean()
+    return session.exec(select(RunRow.id).where(RunRow.repo_key == repo_key, on_host).limit(1)).first() is not None
 
 
 def _compact(mirror: Objects) -> None:
     """No object is dropped, since tasks borrow them. The refs only tell a fetch what it need not ask for."""
     listing = mirror.run("for-each-ref", "--sort=-committerdate", "--format=delete %(refname)", "refs/fetched")
-    refs = [
-        line for line in listing.splitlines(keepends=True) if not line.endswith(b"/base\n")
-    ]  # a step may read those
+    refs = [line for line in listing.splitlines(True) if not line.endswith(b"/base\n")]  # a step may read those
     if len(refs) <= MOST_FETCHES:
         return
     with mirror.folder.with_suffix(".lock").open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
+        (mirror.folder / "packed-refs.lock").unlink(missing_ok=True)  # of a git that died with the machine
         mirror.git.run(mirror.folder, "update-ref", "--stdin", stdin=b"".join(refs[MOST_FETCHES // 5 :]))
         mirror.run("pack-refs", "--all")
         mirror.run("repack", "-a", "-d", "--keep-unreachable", "--quiet", "--no-write-bitmap-index")
 
 
-def _trash(work: Path) -> Path:
+@contextmanager
+def _trash(work: Path) -> Iterator[Callable[..., None]]:
+    """It is emptied even after a failure, whose cause may be a full disk."""
     (trash := work / "expired").mkdir(parents=True, exist_ok=True)
-    return trash
+
+    def discard(*paths: Path) -> None:
+        for path in paths:
+            with suppress(FileNotFoundError):
+                path.rename(trash / secrets.token_hex(6))
+
+    try:
+        yield discard
+    finally:
+        remove_tree(trash)

@@ -7,8 +7,10 @@ from sqlmodel import Session, col, or_, select, update
 from singular_engine.agents.prices import Cost, unmetered
 from singular_engine.model.agent import Fault
 from singular_engine.model.events import Interrupted
+from singular_engine.model.orders import PAID_STEPS
 from singular_engine.reconcile.record import record
 from singular_engine.steps.site import Outcome
+from singular_engine.store.hosts import NOWHERE
 from singular_engine.store.tables import AttemptRow, TaskRow
 
 
@@ -29,19 +31,27 @@ def redeliver(session: Session, attempt_ids: Collection[str]) -> list[AttemptRow
     return attempts
 
 
-def void_attempts(session: Session, host_id: str) -> None:
+def void_attempts(session: Session, host_id: str, what: str = "stopped answering") -> None:
     """Their rows go, and with them the host's right to report on them. The meter of a turn is lost with its host."""
     for attempt in open_attempts(session, host_id):
         cost = unmetered(attempt.budget_usd) if attempt.begun else Cost()
         lost = Interrupted(
             step=attempt.step,
             fault=Fault.LOST,
-            message=f"The host stopped answering during the {attempt.step} step.",
+            message=f"The host {what} during the {attempt.step} step.",
             cost_usd=cost.usd,
             cost_estimated=cost.estimated,
         )
         if task := record(session, attempt.id, Outcome(lost)):
             task.wake_at = attempt.created_at
+
+
+def forget_files(session: Session, host_id: str) -> None:
+    """For a host that is back without its work folder. Its tasks go on from their checkpoints."""
+    for attempt in open_attempts(session, host_id):
+        attempt.begun = attempt.step in PAID_STEPS
+    void_attempts(session, host_id, "lost its files")
+    session.exec(update(TaskRow).where(col(TaskRow.host) == host_id).values(host=NOWHERE, untidy=False))
 
 
 def has_work(session: Session) -> bool:

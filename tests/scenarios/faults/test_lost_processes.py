@@ -1,6 +1,7 @@
 """Workers are killed, the machine restarts, and the operator stops the server or starts a second."""
 
 import os
+import shutil
 import signal
 import subprocess
 import time
@@ -8,6 +9,7 @@ from contextlib import suppress
 
 import pytest
 
+from singular_engine.agents.prices import UNMETERED_USD
 from singular_engine.model.events import Interrupted
 from tests.support import remains, runner, workers
 from tests.support.world import Service, held
@@ -97,15 +99,49 @@ def test_nor_does_it_block_a_branch_that_is_kept_on_the_host(world):
     assert (run.status, run.finalization_error) == ("succeeded", None)
 
 
-def test_a_reboot_repeats_only_the_turn_in_flight(world):
-    issue, service = in_a_turn(world), world.service
-    service.kill()
-    everything = remains.processes(service)
+def power_off(world):
+    world.service.kill()
+    everything = remains.processes(world.service)
     for number in (signal.SIGSTOP, signal.SIGKILL):  # none may see another die
         for each in everything:
             with suppress(ProcessLookupError):
                 os.kill(each.pid, number)
-    world.wait_for(lambda: not remains.processes(service))
+    world.wait_for(lambda: not remains.processes(world.service))
+
+
+def test_a_host_that_is_restored_without_its_work_goes_on_from_the_checkpoint(world):
+    second_half = 'if [ ! -e half ]; then touch half; exit; fi; until [ -e "$HOME/go" ]; do sleep 0.05; done'
+    world.create(maker=[runner.turn(f"{second_half}; echo 42 > answer")])
+    world.label_issue()
+    world.held(turn=2)
+    power_off(world)
+    shutil.rmtree(world.service.home / "work")
+
+    world.service.start()
+    world.held()
+    world.release()
+    run = world.settle()
+
+    assert (run.status, run.turns, len(world.prompts())) == ("succeeded", 2, 1)
+    assert [(each.fault, each.cost_usd) for each in run.history.all(Interrupted)] == [("worker-lost", UNMETERED_USD)]
+
+
+def test_a_finished_turn_that_cannot_be_read_is_still_charged(world):
+    in_a_turn(world)
+    world.service.kill()
+    world.release()
+    world.wait_for(lambda: not remains.processes(world.service))
+    (world.service.home / "repos" / f"{world.account}/widgets.env").mkdir(parents=True)
+
+    world.service.start()
+    fault = world.settle().history.all(Interrupted)[0]
+
+    assert (fault.step, fault.cost_usd, fault.cost_estimated) == ("make", UNMETERED_USD, True)
+
+
+def test_a_reboot_repeats_only_the_turn_in_flight(world):
+    issue, service = in_a_turn(world), world.service
+    power_off(world)
 
     service.start()
     world.held(turn=2)

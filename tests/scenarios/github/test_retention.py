@@ -61,7 +61,7 @@ def test_files_expire_first_and_then_rows_and_a_run_that_waits_can_still_be_appr
         sweep(service, days=366)
 
         left = {name for name, table in SQLModel.metadata.tables.items() if count(service, table)}
-        assert left == {"deliveries", "hosts", "outbox", "spend"}
+        assert left == {"deliveries", "hosts", "outbox", "spend", "timings"}
         with service.database.read() as session:
             keys = session.exec(select(SQLModel.metadata.tables["outbox"].c.key)).all()
         assert all(":label:" in key for key in keys)
@@ -77,9 +77,35 @@ def test_nothing_of_a_moving_run_expires_and_its_mirror_is_packed_under_it(tmp_p
         mirror = Objects(Git(os.environ), folder)
         refs = "".join(f"create refs/fetched/{each}/{run.spec.head} {run.spec.head}\n" for each in range(MOST_FETCHES))
         mirror.git.run(folder, "update-ref", "--stdin", stdin=refs.encode())
+        (folder / "packed-refs.lock").touch()
+        (cache := folder.parent.parent / "caches" / folder.stem).mkdir(parents=True, exist_ok=True)
 
         sweep(service, days=1000)
 
         assert len(mirror.run("for-each-ref").splitlines()) == MOST_FETCHES // 5
+        assert cache.exists()
         world.release()
         assert (world.settle().status, len(world.prompts())) == ("succeeded", 1)
+
+        os.utime(cache, (0, 0))
+        sweep(service, days=0)
+        assert (cache.exists(), folder.exists()) == (False, True)
+
+
+def test_a_result_that_is_only_on_the_host_lasts_as_long_as_its_run(tmp_path):
+    with Service(tmp_path) as service:
+        world, work = World(service), State.of_app(service.home).work
+        world.create(recipe={"completionPolicy": "commit-only"})
+        world.label_issue()
+        run = world.settle()
+        (stranger := work / "runs/of-another-database/TASK-0001").mkdir(parents=True)
+
+        sweep(service, days=0)
+        assert stranger.exists()
+        sweep(service, days=364)
+
+        [mirror] = work.glob("mirrors/*.git")
+        kept = Objects(Git(os.environ), mirror).run("show", f"{run.spec.destination.branch}:answer")
+        assert (kept, list(work.glob("runs/*"))) == (b"42\n", [])
+        sweep(service, days=366)
+        assert not mirror.exists()

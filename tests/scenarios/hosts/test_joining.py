@@ -3,8 +3,6 @@
 import json
 import shutil
 
-import pytest
-
 from singular_engine.host.state import State
 from tests.support.fleet import Member, Worker
 from tests.support.postgresql import PASSWORD
@@ -20,6 +18,8 @@ def test_one_command_copies_an_installation_with_a_turn_in_flight(tmp_path, data
 
         assert "Stop it first" in server.call("copy-database", SINGULAR_DATABASE_URL=database_url).stderr
         server.kill()
+        too_soon = server.call("serve", "--port", "0", SINGULAR_DATABASE_URL=database_url)
+        assert (too_soon.returncode, "Run `singular copy-database` first" in too_soon.stderr) == (2, True)
         copied = server.call("copy-database", "--json", SINGULAR_DATABASE_URL=database_url)
 
         assert json.loads(copied.stdout)["rows"]["runs"] == 1
@@ -27,6 +27,7 @@ def test_one_command_copies_an_installation_with_a_turn_in_flight(tmp_path, data
         State.of_app(server.home).copied_mark.unlink()
         again = server.call("copy-database", SINGULAR_DATABASE_URL=database_url)
         assert (again.returncode, "already in use" in again.stderr, PASSWORD in again.stderr) == (2, True, False)
+        State.of_app(server.home).copied_mark.touch()
 
         server.database.close()
         server.use_database(database_url)
@@ -40,18 +41,18 @@ def test_one_command_copies_an_installation_with_a_turn_in_flight(tmp_path, data
         assert world.held().id != run.id  # new rows are numbered after the copied ones
 
 
-@pytest.mark.parametrize(
-    ("env", "says"),
-    [
-        ({"SINGULAR_DATABASE_URL": ""}, "so set SINGULAR_DATABASE_URL"),
-        ({"SINGULAR_DATABASE_URL": f"mysql://a:{PASSWORD}@127.0.0.1/b"}, "Give an address such as postgresql://"),
-        (dict.fromkeys(("SINGULAR_APP_ID", "SINGULAR_PRIVATE_KEY_FILE", "SINGULAR_WEBHOOK_SECRET"), ""), "identity"),
-    ],
-)
-def test_a_worker_says_what_it_lacks(fleet, env, says):
-    done = fleet.add().call("worker", **env)
+def test_a_host_that_cannot_join_says_what_it_lacks(fleet, tmp_path):
+    server = fleet.add()
+    nobody = dict.fromkeys(("SINGULAR_APP_ID", "SINGULAR_PRIVATE_KEY_FILE", "SINGULAR_WEBHOOK_SECRET"), "")
+    for command, env, says in (
+        ("worker", {"SINGULAR_DATABASE_URL": ""}, "so set SINGULAR_DATABASE_URL"),
+        ("worker", {"SINGULAR_DATABASE_URL": f"mysql://a:{PASSWORD}@127.0.0.1/b"}, "such as postgresql://"),
+        ("worker", nobody, "needs the App's identity"),
+        ("serve --port 0", nobody, "needs the App's identity"),
+    ):
+        done = server.call(*command.split(), SINGULAR_HOME=str(tmp_path / "another"), **env)
 
-    assert (done.returncode, says in done.stderr, PASSWORD in done.stderr) == (2, True, False)
+        assert (done.returncode, says in done.stderr, PASSWORD in done.stderr) == (2, True, False)
 
 
 def test_a_database_that_is_missing_or_newer_is_named_without_its_password(fleet, database_url):
