@@ -29,6 +29,7 @@ _ERRORS = {
     401: "The token is missing or wrong.",
     404: "There is no such run or repository.",
     409: "The state of the run or of the repository does not allow this.",
+    502: "GitHub refused.",
     503: "The database or GitHub is not available.",
 }
 

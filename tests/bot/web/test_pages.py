@@ -20,6 +20,7 @@ from singular_engine.model.graph import Node
 from singular_engine.reconcile.quarantine import set_aside
 from singular_engine.store import ledger
 from singular_engine.store.database import SQLite
+from singular_engine.store.graphs import STANDING_RUN
 from singular_engine.store.reading import Entry
 from singular_engine.store.runs import row
 from singular_engine.store.tables import TaskRow
@@ -110,9 +111,18 @@ def test_a_run_that_is_set_aside_says_so_and_an_active_one_shows_what_holds_it_u
         aside, pushed = operator.words("/loops/aside"), operator.words("/loops/pushed")
 
     for page in (attention, aside):
-        assert "Set aside, after a fault in Singular" in page and "environment" not in page
+        assert "has set it aside" in page and "environment" not in page
     assert "Abort" in aside and "No host takes work" not in aside
     assert "Abort" not in pushed and "No host takes work" in pushed
+
+
+def test_idle_task_files_are_not_given_a_remedy_that_they_refuse(tmp_path):
+    with closing(State.of_app(tmp_path).open(APP)) as database, visiting(database, tmp_path) as operator:
+        with database.write() as session:
+            control.create(session, STANDING_RUN, "implement", ledgers.spec().repo, "Task files")
+        page = operator.words("/loops")
+
+    assert "singular auto goes on with them" in page and "No host takes work" not in page
 
 
 def test_a_database_that_is_away_gives_503_and_a_sentence(tmp_path):

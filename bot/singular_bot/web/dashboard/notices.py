@@ -10,6 +10,7 @@ from singular_bot.web.dashboard.wording import Tone, ago, money
 from singular_bot.web.site import Site
 from singular_engine.model.host import Presence
 from singular_engine.store import hosts, ledger, search
+from singular_engine.store.graphs import STANDING_RUN
 from singular_engine.store.hosts import Fleet
 from singular_engine.store.tables import PauseRow
 from singular_engine.text import counted
@@ -31,7 +32,9 @@ def notices(session: Session, site: Site, fleet: Fleet, now: float) -> list[Noti
 
 def _github(session: Session, site: Site, now: float) -> Iterator[Notice]:
     if site.app() is None:
-        yield Notice("warn", "No GitHub App is registered.", "Open the link that singular serve printed at its start.")
+        yield Notice(
+            "warn", "No GitHub App is registered.", "Open the link that `singular serve` printed at its start."
+        )
     if failing := health.inbox(session).failing:
         what = "A delivery" if failing == 1 else f"{failing} deliveries"
         yield Notice("bad", f"{what} from GitHub could not be acted on.", "Singular keeps trying.")
@@ -45,11 +48,14 @@ def _github(session: Session, site: Site, now: float) -> Iterator[Notice]:
 
 def _hosts(session: Session, site: Site, fleet: Fleet, now: float) -> Iterator[Notice]:
     able = [host for host in fleet.working if hosts.presence(host, now) is Presence.UP]
-    moving = search.lines(session, search.newest(session, search.Filter(), search.ACTIVE, 1)) if not able else []
+    moving = search.lines(session, search.newest(session, search.Filter(), search.ACTIVE, 2)) if not able else []
+    run = next((each for each in moving if each.id != STANDING_RUN), None)
     # A local host is started by the order that needs it, and takes a moment to say so.
-    if moving and (site.of_app or now - moving[0].updated_at > 10):
-        remedy = "Start one, or undo a drain." if site.of_app else "singular retry RUN starts one."
+    if run and (site.of_app or now - run.updated_at > 10):
+        remedy = "Start one, or undo a drain." if site.of_app else f"`singular retry {run.id}` starts one."
         yield Notice("bad", "No host takes work, so the active runs are paused.", remedy)
+    elif moving and not run:
+        yield Notice("warn", "Nothing is working on the task files.", "`singular auto` goes on with them.")
     for host in fleet.hosts.values():
         if host.disk_full and host.presence == Presence.UP:
             yield Notice("bad", f"The disk of {host.id} is full.", "It starts nothing until there is room.")
@@ -60,7 +66,7 @@ def _hosts(session: Session, site: Site, fleet: Fleet, now: float) -> Iterator[N
 def _limits(session: Session, site: Site, now: float) -> Iterator[Notice]:
     cap = site.settings.max_daily_usd
     if sum(ledger.spent_on(session, now).values()) >= cap:
-        advice = "Runs go on after midnight UTC, or once SINGULAR_MAX_DAILY_USD is raised."
+        advice = "Runs go on after midnight UTC, or once `SINGULAR_MAX_DAILY_USD` is raised."
         yield Notice("warn", f"Today's cap of {money(cap)} is reached.", advice)
     for pause in session.exec(select(PauseRow).where(col(PauseRow.until) > now)):
         yield Notice(

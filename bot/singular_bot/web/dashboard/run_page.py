@@ -73,6 +73,7 @@ def show(call: Call, problem: Problem | None = None) -> Response:
             guidance=call.form.get("guidance", ""),
             started=run.history.last(Started),
             made=made,
+            of_task_files=run.id == STANDING_RUN,
             seen=last_seq(run),
             aborting=aborting(run),
             can=_actions(run, line.stranded, replaced),

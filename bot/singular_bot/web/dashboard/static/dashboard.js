@@ -8,8 +8,8 @@ const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 async function load(address) {
   const response = await fetch(address);
   if (response.status === 401) location.reload();
-  if (!response.ok) throw new Error(`The server answered ${response.status}.`, { cause: response.status });
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
+  if (!response.ok) throw new Error(`The server answered ${response.status}.`, { cause: page.getElementById("outage") });
   showLocalTimes(page);
   return page;
 }
@@ -86,7 +86,7 @@ async function keepUpToDate() {
       offline.textContent = "";
       await sleep(Math.min(Math.max(PAUSE_MS, 10 * (performance.now() - began)), RETRY_MS)); // a dear page looks less often
     } catch ({ cause }) {
-      offline.textContent = `Not up to date. ${cause === 503 ? "The database is not available." : "Reconnecting…"}`;
+      offline.textContent = `Not up to date. ${cause ? "The database is not available." : "Reconnecting…"}`;
       await sleep(RETRY_MS);
     }
   }
