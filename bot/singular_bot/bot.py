@@ -81,6 +81,8 @@ class Bot:
     def handle(self, delivery: Delivery) -> Effect:
         event = delivery.event
         if isinstance(event, payloads.RepositoryEvent):
+            if delivery.name == "repository":  # GitHub redirects an old name only until another repository takes it
+                self._app.repository_of(event).forget()
             return self._in_repository(Occasion(self._app, self._database, delivery, event))
         if event.installation is None:
             return ignored("no installation")

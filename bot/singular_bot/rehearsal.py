@@ -1,10 +1,9 @@
 """`singular doctor --app`: all that a run does before its first model call. Nothing is written to GitHub."""
 
-import posixpath
 import re
 from collections.abc import Iterator
 from contextlib import closing
-from pathlib import Path
+from functools import partial
 
 from singular_bot.credentials import load_credentials
 from singular_bot.github.app import GitHubApp
@@ -16,14 +15,13 @@ from singular_engine.cli import examining
 from singular_engine.cli.checks import Check, attempt, failed, passed
 from singular_engine.cli.machine import check_machine
 from singular_engine.errors import ConfigurationError, SingularError
-from singular_engine.git.objects import EXECUTABLE
 from singular_engine.host.state import State
 from singular_engine.model.files import Files
 from singular_engine.model.run import Destination, RunSpec
 from singular_engine.recipes.listing import Listing
 from singular_engine.recipes.policy import load_policy
 from singular_engine.settings import load_settings
-from singular_engine.steps import replay
+from singular_engine.steps import replay, runners
 from singular_engine.steps.site import Site
 from singular_engine.versions.pin import refuse_newer_pin, running_version
 
@@ -92,21 +90,7 @@ def _on_site(site: Site) -> Iterator[Check]:
     except SingularError as error:
         yield failed("gate", "It could not be run.", str(error))
         return
-    yield examining.check_providers(site.spec.policy, site.settings, lambda command: _runner(site, command))
+    yield examining.check_providers(site.spec.policy, site.settings, partial(runners.placed, site))
     yield attempt(
         "gate", "It could not be run.", lambda: examining.gate_check(gate, replay.gate_head(site, gate).reading)
     )
-
-
-def _runner(site: Site, command: str) -> Path:
-    if posixpath.isabs(command):
-        return Path(command)
-    files, path = site.workspace.objects.files(site.spec.head), posixpath.normpath(command)
-    if path not in files.entries or files.entries[path].mode != EXECUTABLE:
-        raise ConfigurationError(
-            f"The runner {path} is not an executable file on the default branch. Commit it with `git add --chmod=+x`."
-        )
-    copy = site.workspace.folder / "runner"
-    copy.write_bytes(files.read(path) or b"")
-    copy.chmod(0o755)
-    return copy

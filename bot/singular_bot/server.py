@@ -8,9 +8,7 @@ from sqlmodel import Session
 from singular_bot.bot import Bot
 from singular_bot.controls.github import GitHubControls
 from singular_bot.github.app import GitHubApp
-from singular_bot.github.payloads import RepositoryEvent
 from singular_bot.intake.catch_up import CatchUp
-from singular_bot.intake.delivery import Delivery, Effect, Handler
 from singular_bot.intake.inbox import Inbox
 from singular_bot.intake.recorder import Recorder
 from singular_bot.intake.webhook import Webhook
@@ -81,9 +79,8 @@ class Server:
     def _go_live(self, app: GitHubApp) -> None:
         settings, database = self._settings, self.database
         bot = Bot(app, database, settings, self.worker.host.wake, self._leads)
-        handler = _minding_moves(app, bot.handle)
         inbox = Inbox(
-            database, handler, self._after_effect, settings.backoff_seconds, self._leads, self._recorder.in_burst
+            database, bot.handle, self._after_effect, settings.backoff_seconds, self._leads, self._recorder.in_burst
         )
         database.subscribe(hosts.CHANGES, bot.wake)
         database.subscribe(DELIVERIES, inbox.wake)
@@ -101,14 +98,3 @@ class Server:
     def _after_effect(self) -> None:
         self.worker.host.wake()
         self.database.announce(hosts.CHANGES)
-
-
-def _minding_moves(app: GitHubApp, handler: Handler) -> Handler:
-    """GitHub redirects a repository's old name only until another takes it, so we stop using it as soon as we hear."""
-
-    def handle(delivery: Delivery) -> Effect:
-        if delivery.name == "repository" and isinstance(delivery.event, RepositoryEvent):
-            app.repository_of(delivery.event).forget()
-        return handler(delivery)
-
-    return handle

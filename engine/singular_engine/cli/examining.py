@@ -75,15 +75,16 @@ def check_configuration(files: Files) -> Check:
 
 
 def check_local_providers(policy: Policy, settings: Settings, root: Path) -> Check:
-    return check_providers(policy, settings, lambda command: root / command)
+    return check_providers(
+        policy, settings, lambda agent: agent.model_copy(update={"command": str(root / (agent.command or ""))})
+    )
 
 
-def check_providers(policy: Policy, settings: Settings, runner_at: Callable[[str], Path]) -> Check:
-    """A login is looked for, and not tried. `runner_at` finds a runner that the repository names."""
+def check_providers(policy: Policy, settings: Settings, placed: Callable[[Agent], Agent]) -> Check:
+    """A login is looked for, and not tried. `placed` finds a runner that the repository names."""
 
     def name(agent: Agent) -> str:
-        placed = agent.model_copy(update={"command": str(runner_at(agent.command))}) if agent.command else agent
-        if problem := obstacle(placed, settings):
+        if problem := obstacle(placed(agent) if agent.command else agent, settings):
             raise ConfigurationError(problem)
         return agent.command or " ".join(filter(None, (agent.provider, agent.model)))
 

@@ -4,11 +4,12 @@ import subprocess
 import sys
 import time
 
-from sqlmodel import col, or_, select
+from sqlmodel import select
 
 from singular_engine.cli.place import Place
 from singular_engine.errors import SingularError
 from singular_engine.reconcile.recover import has_work
+from singular_engine.store.graphs import PENDING
 from singular_engine.store.tables import TaskRow
 
 _STARTS = 3
@@ -51,10 +52,9 @@ class Hosting:
 
     def see_off(self) -> None:
         """Waits for an idle host of ours to leave, or it would take the next command's run with this one's keys."""
-        pending = or_(*(col(each).is_not(None) for each in (TaskRow.attempt_id, TaskRow.wake_at, TaskRow.queued_at)))
         deadline = time.monotonic() + _LEAVING_SECONDS
         while self._host and self._host.poll() is None and time.monotonic() < deadline:
             with self._place.database.read() as session:
-                if session.exec(select(TaskRow.run_id).where(pending).limit(1)).first():
+                if session.exec(select(TaskRow.run_id).where(PENDING).limit(1)).first():
                     return
             time.sleep(0.02)

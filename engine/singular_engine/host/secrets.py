@@ -23,4 +23,6 @@ def secret_values(environ: Mapping[str, str]) -> tuple[str, ...]:
         for user, password in re.findall(r"://([^/\s:@]*):([^/\s]+)@", url):
             if password != user:
                 values += (password, unquote(password))
+        for password in re.findall(r"(?i)[?&]\w*password=([^&\s]+)", value):
+            values += (password, unquote(password))
     return tuple(dict.fromkeys(each for each in values if len(each) >= SHORTEST_SECRET and each not in _EVERYDAY))

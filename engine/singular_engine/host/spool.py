@@ -48,9 +48,6 @@ class Spool:
     def stderr(self, name: str) -> Path:
         return self._files.output(name, "err")
 
-    def services_log(self, name: str) -> Path:
-        return self._files.output(name, "services")
-
     def launch(self, job: Job) -> None:
         """Starts the job, unless this spool has ever started one."""
         _check(job)

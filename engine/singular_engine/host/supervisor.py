@@ -24,13 +24,12 @@ from singular_engine.model.host import Checkpoint
 from singular_engine.model.orders import PAID_STEPS, Order
 from singular_engine.remote import Remotes
 from singular_engine.settings import Settings
-from singular_engine.shim.redaction import redact
 from singular_engine.steps.perform import perform
 from singular_engine.steps.site import Attempt, Outcome, Site
 from singular_engine.store import keepsakes, ledger, runs
 from singular_engine.store.database import Database, is_outage
 from singular_engine.store.tables import AttemptRow
-from singular_engine.text import shortened, visible
+from singular_engine.text import cleaned, shortened
 
 YOUNG_SECONDS = 1  # most attempts are over by then, and their logs come with their outcome
 
@@ -144,7 +143,7 @@ class Supervisor:
             spool.cancel()
             spool.wait()
         cause = str(error) if isinstance(error, SingularError) else f"The {row.step} step failed: {error!r}."
-        message = shortened(redact(visible(cause), (*self.secrets(), *self.sandbox.secrets())), 2000)
+        message = shortened(cleaned(cause, (*self.secrets(), *self.sandbox.secrets())), 2000)
         wait = (error.retry_after or None) if isinstance(error, SingularError) else None
         fault = Fault.OUTAGE if isinstance(error, OutageError) else Fault.INFRASTRUCTURE
         cost = unmetered(row.budget_usd) if spool.started and row.step in PAID_STEPS else Cost()

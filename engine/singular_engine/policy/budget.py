@@ -60,14 +60,17 @@ def _held(start: Start, facts: Facts) -> Wait | None:
     return None
 
 
+def at_the_ceiling(cost_usd: float, ceiling_usd: float) -> str:
+    return (
+        f"The run has cost ${cost_usd:.2f}, and the operator's ceiling for one run is ${ceiling_usd:.2f}. "
+        "To go on, the operator must raise SINGULAR_MAX_RUN_USD before a retry."
+    )
+
+
 def _spent(facts: Facts) -> Stopped | None:
     recipe, history = facts.recipe, facts.history
     if _ceiling_dollars(facts) <= 0:
-        message = (
-            f"The run has cost ${history.cost_usd:.2f}, and the operator's ceiling for one run is "
-            f"${facts.limits.run_usd:.2f}. To go on, the operator must raise SINGULAR_MAX_RUN_USD before a retry."
-        )
-        return _failed(Reason.COST_BUDGET, message, facts)
+        return _failed(Reason.COST_BUDGET, at_the_ceiling(history.cost_usd, facts.limits.run_usd), facts)
     if _recipe_dollars(facts) <= 0:
         message = f"${history.allowance.cost_usd:.2f} is spent, of a budget of ${recipe.max_cost_usd:.2f}. {RETRY}"
         return _failed(Reason.COST_BUDGET, message, facts)

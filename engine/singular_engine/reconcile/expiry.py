@@ -140,7 +140,7 @@ def _compact(mirror: Objects) -> None:
     with mirror.folder.with_suffix(".lock").open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         (mirror.folder / "packed-refs.lock").unlink(missing_ok=True)  # of a git that died with the machine
-        mirror.git.run(mirror.folder, "update-ref", "--stdin", stdin=b"".join(refs[MOST_FETCHES // 5 :]))
+        mirror.run("update-ref", "--stdin", stdin=b"".join(refs[MOST_FETCHES // 5 :]))
         mirror.run("pack-refs", "--all")
         mirror.run("repack", "-a", "-d", "--keep-unreachable", "--quiet", "--no-write-bitmap-index")
 

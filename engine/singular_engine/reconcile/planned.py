@@ -7,7 +7,7 @@ from singular_engine.model.events import Delivered, Pushed, Retried, Settled, St
 from singular_engine.model.graph import Board, Node, NodeLine, TaskLine, TaskState, Why
 from singular_engine.model.run import Reason, RunSpec, Status
 from singular_engine.model.setback import Setback, SetbackKind
-from singular_engine.policy.budget import RETRY
+from singular_engine.policy.budget import RETRY, at_the_ceiling
 from singular_engine.policy.history import History
 from singular_engine.reconcile.frontier import actuate
 from singular_engine.reconcile.staged import import_staged
@@ -27,7 +27,7 @@ def delegate(session: Session, run: RunRow, spec: RunSpec, history: History, nod
         for node in nodes:
             graphs.add_node(session, run.id, node)
     elif not graph.delegated:
-        if retried := history.since(lambda event: isinstance(event, Stopped)).last(Retried):
+        if retried := history.since_stop.last(Retried):
             graph_control.unpark(session, run.id, None, retried.by, retried.guidance)
         graph_control.resume(session, run.id)
     graph.delegated = graph.due = True
@@ -48,10 +48,7 @@ def cycle(session: Session, settings: Settings, run: RunRow, graph: GraphRow, sl
     (tip,), spent = graph.tips.values(), graphs.spent_out(run)
     capped = spent and run.cost_usd >= settings.max_run_usd
     if capped and (not done or _on_offer(ledger.history(session, run.id), tip)):
-        message = (
-            f"The run has cost ${run.cost_usd:.2f}, and the operator's ceiling for one run is "
-            f"${settings.max_run_usd:.2f}. To go on, the operator must raise SINGULAR_MAX_RUN_USD before a retry."
-        )
+        message = at_the_ceiling(run.cost_usd, settings.max_run_usd)
         ledger.append(session, run, Stopped(status=Status.FAILED, reason=Reason.COST_BUDGET, message=message))
         root.untidy = True
     elif done and (spent or not board.unfinished):

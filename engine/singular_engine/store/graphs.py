@@ -17,8 +17,8 @@ BREAKER = 3
 """After this many tasks in a row have been parked, no more start until a person says so."""
 
 _ACTIVE = [status.value for status in Status if status.active]
-_PENDING = or_(*(col(each).is_not(None) for each in (TaskRow.attempt_id, TaskRow.wake_at, TaskRow.queued_at)))
-_MOVING = select(TaskRow.id).where(TaskRow.run_id == bindparam("run"), TaskRow.id != GOAL_TASK, _PENDING).limit(1)
+PENDING = or_(*(col(each).is_not(None) for each in (TaskRow.attempt_id, TaskRow.wake_at, TaskRow.queued_at)))
+_MOVING = select(TaskRow.id).where(TaskRow.run_id == bindparam("run"), TaskRow.id != GOAL_TASK, PENDING).limit(1)
 
 
 def cards(session: Session, run_id: str, *states: TaskState) -> list[CardRow]:

@@ -26,7 +26,7 @@ def test_services_start_in_order_keep_their_output_apart_and_end_with_the_comman
     text = machine.says("wait; flock -n lock true || ls second", services=(first, in_background))
 
     assert text == "second"
-    assert machine.spools[0].services_log("0").read_text() == "noise\n"
+    assert (machine.spools[0].folder / "0.services").read_text() == "noise\n"
     assert not held(machine.work / "lock")
 
 

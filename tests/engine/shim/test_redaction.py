@@ -5,6 +5,7 @@ from urllib.parse import quote
 
 import pytest
 
+from singular_engine.host.secrets import secret_values
 from singular_engine.shim.output import Cap, CappedFile, Redactor
 from singular_engine.shim.redaction import find_secrets, redact
 
@@ -171,3 +172,10 @@ def test_a_token_across_either_cut_leaves_no_piece(tmp_path):
 
         assert "bytes omitted" in text
         assert pieces_left(DOTTED, text) == []
+
+
+@pytest.mark.parametrize(
+    "url", ["postgresql://app:sw%21ordfish@db/a", "postgresql://db/a?user=b&password=sw%21ordfish"]
+)
+def test_the_password_of_a_setting_is_known_wherever_its_url_has_it(url):
+    assert secret_values({"SINGULAR_DATABASE_URL": url}) == ("sw%21ordfish", "sw!ordfish")
