@@ -34,7 +34,7 @@ def on_gained(app: GitHubApp, installation_id: int, names: Iterable[RepositoryNa
         with_runs = {run.repo_key for _, run in sources.of_installation(session, installation_id)}
         for key in with_runs | {repo.key for repo in repos.values()}:
             outbox.resume(session, key)
-        return f"access to {len(repos)} more repositories"
+        return "access to one more repository" if len(repos) == 1 else f"access to {len(repos)} more repositories"
 
     return effect
 

@@ -1,5 +1,6 @@
 """Carries one order out. It may be called again after a crash, and then joins the job that is already running."""
 
+import time
 from typing import Any, Protocol
 
 from singular_engine.model.agent import Fault
@@ -40,10 +41,13 @@ def _perform(attempt: Attempt, order: Order) -> Outcome:
         if spool.cancelled:
             return Outcome(Interrupted(step=order.step, fault=Fault.CANCELLED, message="The step was called off."))
         spool.folder.mkdir(parents=True, exist_ok=True)
-        planned = step.plan(attempt, order)
+        began, planned = time.monotonic(), step.plan(attempt, order)
         if isinstance(planned, Outcome):
-            return planned
+            return _timed(planned, round(time.monotonic() - began, 3))
         spool.launch(planned)
     ending = spool.wait()
-    outcome = step.conclude(attempt, order, ending)
-    return Outcome(outcome.event.model_copy(update={"seconds": ending.seconds if ending else 0}), outcome.documents)
+    return _timed(step.conclude(attempt, order, ending), ending.seconds if ending else 0)
+
+
+def _timed(outcome: Outcome, seconds: float) -> Outcome:
+    return Outcome(outcome.event.model_copy(update={"seconds": seconds}), outcome.documents)

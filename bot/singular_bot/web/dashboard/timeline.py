@@ -120,7 +120,7 @@ def _gated(event: events.Gated) -> Telling:
         return Telling(title, "warn", reading.infrastructure or "", excerpt=reading.excerpt)
     if event.purpose is Purpose.RED_PROOF:
         return Telling(f"{title} too", "warn") if green else Telling(f"{title}, as they should", "good")
-    failing = tuple(each.title or each.signature for each in reading.failures[:_FAILURES] if reading.itemised)
+    failing = tuple(each.name for each in reading.failures[:_FAILURES] if reading.itemised)
     judges_work = event.purpose not in (Purpose.BEFORE, Purpose.BASE)
     tone: Tone | None = ("good" if green else "bad") if judges_work else None
     return Telling(title, tone, " ".join(reading.notes), items=failing, excerpt="" if green else reading.excerpt)
