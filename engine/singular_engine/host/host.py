@@ -23,7 +23,7 @@ from singular_engine.reconcile.reconciler import Reconciler
 from singular_engine.remote import Remotes
 from singular_engine.settings import Settings
 from singular_engine.store import hosts
-from singular_engine.store.database import Database, DatabaseDownError
+from singular_engine.store.database import Database, DatabaseDownError, is_outage
 from singular_engine.store.migrate import Migrations
 from singular_engine.versions.pin import running_version
 
@@ -198,9 +198,8 @@ class Host:
             yield
         except Exception as error:
             if self._failing.get(activity) != str(error):
-                log.error(
-                    f"{activity} failed", cause=str(error), exc_info=not isinstance(error, DatabaseDownError | OSError)
-                )
+                foreseen = is_outage(error) or isinstance(error, OSError)
+                log.error(f"{activity} failed", cause=str(error), exc_info=not foreseen)
             self._failing[activity] = str(error)
         else:
             if self._failing.pop(activity, None) is not None:

@@ -23,10 +23,13 @@ def test_serve_prints_its_link_and_stops_on_a_signal(env, number, tmp_path):
             assert httpx.get(link, trust_env=False).status_code == 200
         finally:
             process.send_signal(number)
-        printed, logged = process.communicate(timeout=60)
+        printed, logged = process.stdout.read(), process.stderr.read()  # `communicate` would skip what is buffered
 
     assert process.returncode == 0
-    assert printed.strip() == "Singular has stopped."
+    assert printed.strip().splitlines() == [
+        "SINGULAR_SANDBOX=none: agents and gates can read the App's key and all your files.",
+        "Singular has stopped.",
+    ]
     assert "Traceback" not in logged
     assert link.partition("=")[2] not in logged
     token_file = tmp_path / ".singular" / "app" / "token"

@@ -61,7 +61,9 @@ def test_each_attempt_and_write_of_a_run_is_a_boundary_and_a_sample_is_survived(
     world = survey(name)
     report(world, record_property)
 
-    attempts = {event.attempt for _, event in invariants.entries(world) if event.attempt and event.kind != "fault"}
+    # A gate whose pass another task has supplied starts no process, so nothing outside the server sees it.
+    events = [each for _, each in invariants.entries(world) if each.kind != "gate" or not each.run_by]
+    attempts = {event.attempt for event in events if event.attempt and event.kind != "fault"}
     assert attempts - {instance for _, instance in world.met} == set()
     for write in ("access_tokens", "git-receive-pack", "POST issues/N/comments", "POST pulls", "POST check-runs"):
         assert any(write in boundary for boundary, _ in world.met), write
