@@ -25,7 +25,7 @@ from singular_engine.store import graphs, runs
 from singular_engine.store.graphs import STANDING_RUN
 from singular_engine.store.tables import GraphRow, RunRow
 
-_LOOK_SECONDS = 0.05
+_LOOK_SECONDS = 0.1
 _REDRAW_SECONDS = 0.25
 _REDRAW_SHARE = 0.02  # of a core, however large the graph
 _REREAD_SECONDS = 10  # an edit to a task file wakes nobody

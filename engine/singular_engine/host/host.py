@@ -120,9 +120,15 @@ class Host:
             self._membership.leave()
 
     def _supervise(self, attempt_id: str) -> None:
+        """A job stays with its task for as long as each attempt leads straight to another on this host."""
+        following: str | None = attempt_id
+        while following:
+            following = self._attend(following)
+
+    def _attend(self, attempt_id: str) -> str | None:
         with self._changed:
             if attempt_id in self._attending:  # delivered twice
-                return
+                return None
             self._attending[attempt_id] = None
         try:
             outcome = None
@@ -130,13 +136,12 @@ class Host:
                 with suppress(DatabaseDownError):
                     if outcome is None:
                         if (row := self._supervisor.claim(attempt_id)) is None:
-                            return
+                            break
                         self._attending[attempt_id] = self._supervisor.spool(row)
                         outcome = self._supervisor.outcome(row)
-                    if not self._stopping.is_set():
-                        self._reconciler.finish(attempt_id, outcome)
-                    return
+                    return None if self._stopping.is_set() else self._reconciler.finish(attempt_id, outcome)
                 self._stopping.wait(OUTAGE_SECONDS)
+            return None
         finally:
             with self._changed:
                 del self._attending[attempt_id]

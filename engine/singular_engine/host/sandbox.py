@@ -5,6 +5,7 @@ import re
 import shutil
 import sys
 import tempfile
+import threading
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -49,6 +50,7 @@ class Sandbox:
         self._environ = settings.environ
         self._private = tuple(str(path.resolve()) for path in (settings.home, *private))
         self._programs: dict[bool, tuple[list[int], _Programs]] = {}
+        self._looking = threading.Lock()
         self._works = settings.sandbox == "none"
 
     @property
@@ -147,9 +149,10 @@ class Sandbox:
         """Looked for again when a folder on PATH changes, so that a new tool needs no restart."""
         folders = search_path(self._environ) if toolchains else ()
         stamp = [Path(each).stat().st_mtime_ns for each in folders if os.access(each, os.F_OK)]
-        if toolchains not in self._programs or self._programs[toolchains][0] != stamp:
-            self._programs[toolchains] = (stamp, self._find_programs(toolchains))
-        return self._programs[toolchains][1]
+        with self._looking:  # or tasks that start together would each scan PATH
+            if toolchains not in self._programs or self._programs[toolchains][0] != stamp:
+                self._programs[toolchains] = (stamp, self._find_programs(toolchains))
+            return self._programs[toolchains][1]
 
     def _find_programs(self, toolchains: bool) -> _Programs:
         view = View(self._environ, self._private)

@@ -4,6 +4,7 @@ import secrets
 import threading
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import structlog
@@ -57,17 +58,20 @@ class Reconciler:
             Spool(spool_folder(task_folder(self._work, attempt.run_id, attempt.task_id), attempt.id)).cancel()
         return wake_at
 
-    def finish(self, attempt_id: str, outcome: Outcome) -> None:
-        """The outcome and the next step commit together, so no crash can fall between them."""
+    def finish(self, attempt_id: str, outcome: Outcome) -> str | None:
+        """The outcome and the next step commit together, so no crash can fall between them.
+
+        If that step is on this host, its attempt is returned and not queued. Should the caller die, `recover` finds it.
+        """
         try:
-            self._pass(lambda session: record(session, attempt_id, outcome))
+            return self._pass(lambda session: record(session, attempt_id, outcome))
         except DatabaseDownError:
             raise
         except Exception:
             with self._database.read() as session:
                 row = session.get(AttemptRow, attempt_id)
             log.exception("outcome not stored", run=row and row.run_id, task=row and row.task_id, attempt=attempt_id)
-            self._pass(lambda session: record(session, attempt_id, _unstorable(session, attempt_id, outcome)))
+            return self._pass(lambda session: record(session, attempt_id, _unstorable(session, attempt_id, outcome)))
 
     def recover(self, attending: Collection[str]) -> None:
         """Delivers again this host's attempts that the queue has lost, or has held back since the last call."""
@@ -99,7 +103,7 @@ class Reconciler:
                 task.untidy = False
         remove_tree(trash)
 
-    def _pass(self, begin: Callable[[Session], TaskRow | None]) -> None:
+    def _pass(self, begin: Callable[[Session], TaskRow | None]) -> str | None:
         free_mb = conditions.free_mb(self._settings)
         hold = None if self._database.shared else conditions.disk_hold(self._settings, free_mb)
         poisoned: set[Culprit] = set()
@@ -117,7 +121,10 @@ class Reconciler:
                         raise
                     log.exception("run set aside", run=error.culprit[0], task=error.culprit[1])
                     poisoned.add(error.culprit)
-            self._apply(effects)
+            own = (each for each in effects.started if each.host == self._host_id)
+            following = next((each.id for each in own if first and each.id == first.attempt_id), None)
+            self._apply(replace(effects, started=[each for each in effects.started if each.id != following]))
+        return following
 
     def _apply(self, effects: Effects) -> None:
         for attempt in effects.started:

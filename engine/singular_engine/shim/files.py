@@ -1,8 +1,9 @@
 """The files of a spool. They outlive an upgrade, so each document carries `v` and only ever gains fields."""
 
 import json
+import os
+import shutil
 import subprocess
-from contextlib import suppress
 from dataclasses import asdict
 from itertools import islice
 from pathlib import Path
@@ -12,6 +13,7 @@ from singular_engine.shim.job import Ended, Exit
 
 VERSION = 1
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin"
+_FEW = 24
 
 
 class SpoolFiles:
@@ -65,9 +67,8 @@ def remove_tree(folder: Path) -> None:
     """A command may leave folders that are read-only, or nested too deep for `shutil.rmtree`."""
     if folder.is_symlink():
         folder.unlink(missing_ok=True)
-    with suppress(OSError):  # most are a command's unused `home` and `tmp`, which are not worth a process
-        for each in (*islice(folder.iterdir(), 3), folder):
-            each.rmdir()
+    if sum(1 + len(files) for _, _, files in islice(os.walk(folder), _FEW)) < _FEW:  # not worth a process
+        shutil.rmtree(folder, ignore_errors=True)
     for argv in (("rm", "-rf"), ("chmod", "-R", "u+rwX"), ("rm", "-rf")):
         if folder.exists():
             subprocess.run((*argv, folder), env={"PATH": SYSTEM_PATH}, stderr=subprocess.DEVNULL, check=False)

@@ -107,7 +107,7 @@ def _make_throwaways(confinement: Confinement) -> None:
             Path(path).write_text(text)
     if (layer := confinement.layer) and not Path(layer.folder).exists():
         Path(layer.folder).mkdir(parents=True)
-        if not layer.overlay:
+        if not layer.overlay and any(Path(layer.base).glob("*")):
             # A file that vanishes under the copy is only a miss in the cache, so the exit status does not matter.
             subprocess.run(("cp", "-a", layer.base, f"{layer.folder}/copy"), env={"PATH": SYSTEM_PATH}, check=False)
         for folder in ("upper", "work") if layer.overlay else ("copy",):
