@@ -68,8 +68,8 @@ def beside(service):
 def load(active=50, most=200):
     with scratch() as folder, Service(folder, SETTINGS) as service:
         pid, worlds = service.process.pid, [World(service) for _ in range(ACCOUNTS)]
-        time.sleep(1)
-        share = cpu_share(service, 10)
+        time.sleep(3)
+        share = cpu_share(service, 20)
         say("The server, idle", f"{megabytes(pid):.0f} MB resident; {share:.1%} of a core")
 
         for world in worlds:
@@ -82,6 +82,8 @@ def load(active=50, most=200):
         say("  median of the first of a pair; of the second", f"{median(firsts):.2f} s; {median(seconds):.2f} s")
 
         fill(service, worlds, most)
+        for world in worlds:
+            world.quiet()
         share, (shims, rest) = cpu_share(service, 5), beside(service)
         say(f"The server, {most} runs active", f"{megabytes(pid):.0f} MB resident; {share:.0%} of a core")
         say("  beside it, as PSS", f"shims {shims:.0f} MB; sandboxes and scripted agents {rest:.0f} MB")

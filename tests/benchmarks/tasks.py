@@ -3,12 +3,14 @@
 The runner is a few lines of shell and the gate is `true`. Each task is reviewed, as the built-in recipe asks.
 """
 
+import gc
 import json
 import subprocess
 import sys
 from datetime import datetime
 from statistics import median
 
+from singular_engine import YOUNG_OBJECTS
 from tests.benchmarks.measuring import measured, say, scratch
 from tests.support.graph import task_id, task_text
 from tests.support.local import Local
@@ -79,14 +81,24 @@ def cpu(count=24, rounds=3):
 
 
 def wall(seconds=10):
+    """From the first task's start to the last train's end, on a host that has already run one quick task."""
+    gc.set_threshold(YOUNG_OBJECTS)  # this process is the host
+    shell = f'[ "$SINGULAR_TASK_ID" = {task_id(1)} ] || sleep {seconds}'
     for name, count, chained, ideal in (("16 tasks on 8 slots", 16, False, 2), ("a chain of 8", 8, True, 8)):
-        with scratch() as folder:
-            local = project(folder, count, shell=f"sleep {seconds}", chained=chained, sandbox="bwrap")
-            with local.host():
-                run_all(local)
-            times = [datetime.fromisoformat(entry["createdAt"]).timestamp() for entry in ledger(local)[1:]]
+        for sandbox in ("bwrap", "none"):
+            with scratch() as folder:
+                local = project(folder, 1, shell=shell, sandbox=sandbox)
+                with local.host():
+                    run_all(local)
+                    warm = len(ledger(local))
+                    add_tasks(local, range(2, count + 2), chained)
+                    run_all(local)
+                times = [datetime.fromisoformat(entry["createdAt"]).timestamp() for entry in ledger(local)[warm:]]
             taken = times[-1] - times[0]
-        say(f"Wall time of {name}, {seconds} s each", f"{taken:.1f} s; {taken / (ideal * seconds):.2f} times the ideal")
+            say(
+                f"Wall time of {name}, sandbox {sandbox}",
+                f"{taken:.1f} s; {taken / (ideal * seconds):.2f} times the ideal",
+            )
 
 
 if __name__ == "__main__":

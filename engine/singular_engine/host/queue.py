@@ -12,6 +12,7 @@ from sqlalchemy.engine import URL
 from singular_engine.settings import Settings
 from singular_engine.store.database import Database
 
+_POLL_SECONDS = 3  # a safety net: whoever submits a job also wakes its host
 _OPEN = ("ENQUEUED", "PENDING")
 _supervisors: list[Callable[[str], None]] = []  # DBOS is one to a process, and so is its host
 
@@ -54,14 +55,14 @@ class JobQueue:
         )
         DBOS.listen_queues([_queue(self._host_id)])
         DBOS.launch()
-        DBOS.register_queue(_queue(self._host_id))
+        DBOS.register_queue(_queue(self._host_id), polling_interval_sec=_POLL_SECONDS)
 
     def stop(self) -> None:
         DBOS.destroy()
         _supervisors.clear()
 
     def submit(self, host_id: str, attempt_id: str, delivery: int) -> None:
-        """The job waits up to a second, unless its host is told to `poll`."""
+        """The job waits for the next poll, unless its host is told to `poll`."""
 
         def enqueue() -> None:
             with SetWorkflowID(f"{attempt_id}.{delivery}"):
