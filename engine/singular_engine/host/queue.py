@@ -56,6 +56,7 @@ class JobQueue:
         DBOS.listen_queues([_queue(self._host_id)])
         DBOS.launch()
         DBOS.register_queue(_queue(self._host_id), polling_interval_sec=_POLL_SECONDS)
+        self.poll()
 
     def stop(self) -> None:
         DBOS.destroy()
