@@ -7,9 +7,7 @@ from concurrent.futures import Future
 from dataclasses import dataclass, field
 
 from pydantic import BaseModel, Field
-from sqlalchemy.dialects import postgresql, sqlite
 
-from singular_bot.database import DeliveryRow
 from singular_engine.store.database import Database
 
 BURST = 8  # deliveries that queued up behind one commit
@@ -51,9 +49,6 @@ class Recorder:
     def __init__(self, database: Database, on_stored: Callable[[], None]) -> None:
         self._database = database
         self._on_stored = on_stored
-        self._unless_known = (postgresql.insert if database.shared else sqlite.insert)(
-            DeliveryRow
-        ).on_conflict_do_nothing()
         self._changed = threading.Condition()
         self._next = _Batch()
         self._stopping = False
@@ -101,6 +96,5 @@ class Recorder:
 
     def _insert(self, arrivals: list[Arrival]) -> None:
         now = time.time()
-        rows = [{**vars(each), "received_at": now, "due_at": now, "failures": 0} for each in arrivals]
-        with self._database.jot() as session:
-            session.connection().execute(self._unless_known, rows)
+        rows = [(each.guid, each.event, each.repository_id, each.body, now, now, 0) for each in arrivals]
+        self._database.insert_new("deliveries (guid, event, repository_id, body, received_at, due_at, failures)", rows)

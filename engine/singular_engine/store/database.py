@@ -3,8 +3,9 @@
 import sqlite3
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager, nullcontext
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from singular_engine.errors import SingularError
 from singular_engine.store import journal
 
 BUSY_SECONDS = 30
+_ROWS = 500  # in one statement
 
 
 class DatabaseDownError(SingularError):
@@ -38,6 +40,7 @@ class Database:
     def __init__(self, engine: Engine, name: str) -> None:
         self.engine, self.name = engine, name
         self._reader, self._writer = engine, engine.execution_options(writes=True)
+        self._bare = engine.execution_options(bare=True)  # each statement is a transaction
         self._turn = threading.Lock()  # threads queue here, since SQLite's own waiting is a sleep and a retry
         self._subscribers: defaultdict[str, list[Callable[[], None]]] = defaultdict(list)
 
@@ -58,6 +61,18 @@ class Database:
         """A write that depends on nothing that it read, and so need not wait for other hosts' turns."""
         with self.write() as session:
             yield session
+
+    def insert_new(self, into: str, rows: Sequence[Sequence[object]]) -> None:
+        """Durably adds the rows whose keys are new. `into` is SQL: a table, and its columns in brackets.
+
+        Many go in one statement that commits by itself, since each call into the driver waits its turn at Python's lock.
+        """
+        row = f"({', '.join(('%s' if self.shared else '?',) * len(rows[0]))})"
+        with nullcontext() if self.shared else self._turn, self._naming_outages(), self._bare.connect() as connection:
+            for start in range(0, len(rows), _ROWS):
+                some = rows[start : start + _ROWS]
+                statement = f"INSERT INTO {into} VALUES {', '.join((row,) * len(some))} ON CONFLICT DO NOTHING"
+                connection.exec_driver_sql(statement, tuple(chain.from_iterable(some)))
 
     def subscribe(self, topic: str, callback: Callable[[], None]) -> None:
         """The callback only wakes something. News can be lost, so that something also looks by itself."""
@@ -127,4 +142,5 @@ def _configure(connection: Any, _record: object) -> None:
 
 def _begin(connection: Connection) -> None:
     # A transaction that reads and then writes must take the write lock first, or it fails when another writes.
-    connection.exec_driver_sql("BEGIN IMMEDIATE" if connection.get_execution_options().get("writes") else "BEGIN")
+    if not (options := connection.get_execution_options()).get("bare"):
+        connection.exec_driver_sql("BEGIN IMMEDIATE" if options.get("writes") else "BEGIN")
