@@ -65,7 +65,7 @@ class Database:
     def insert_new(self, into: str, rows: Sequence[Sequence[object]]) -> None:
         """Durably adds the rows whose keys are new. `into` is SQL: a table, and its columns in brackets.
 
-        Many go in one statement that commits by itself, since each call into the driver waits its turn at Python's lock.
+        Many go in one statement, which commits by itself, since each call into the driver has to win back the GIL.
         """
         row = f"({', '.join(('%s' if self.shared else '?',) * len(rows[0]))})"
         with nullcontext() if self.shared else self._turn, self._naming_outages(), self._bare.connect() as connection:
@@ -116,7 +116,13 @@ class SQLite(Database):
         path.touch(mode=0o600)  # SQLite gives its -wal and -shm files the same mode
         self._path = path
         url = URL.create("sqlite", database=str(path))
-        engine = create_engine(url, connect_args={"timeout": BUSY_SECONDS}, max_overflow=-1, hide_parameters=True)
+        engine = create_engine(
+            url,
+            connect_args={"timeout": BUSY_SECONDS},
+            max_overflow=-1,
+            pool_use_lifo=True,  # a connection forgets the pages that it has read whenever another writes
+            hide_parameters=True,
+        )
         event.listen(engine, "connect", _configure)
         event.listen(engine, "begin", _begin)
         super().__init__(engine, str(path))
