@@ -56,7 +56,7 @@ class Server:
             self._setup = Setup(self._settings, worker.app is not None, lambda new: self._go_live(worker.connect(new)))
             site = self._site(webhook)
             self.application = application(site, app_routes(webhook, self._setup))
-            stack.enter_context(listening(self.application, bound))
+            stack.enter_context(listening(webhook.before(self.application), bound))
             stack.callback(site.pulse.stop)
             self._running = stack.pop_all()
         return self

@@ -14,6 +14,7 @@ from pydantic import ValidationError
 from sqlalchemy.exc import SQLAlchemyError
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from singular_bot.github.payloads import EVENTS
 from singular_bot.intake.recorder import Arrival, Recorder
@@ -42,6 +43,17 @@ class Webhook:
         self._unverified = 0
         self._awaitable = lru_cache(1)(asyncio.wrap_future)  # so that a commit wakes the event loop once
         self.last_refusal: tuple[float, str] | None = None  # such a delivery is not stored, so this is all that is left
+
+    def before(self, application: ASGIApp) -> ASGIApp:
+        """Deliveries then skip the application's middleware and router."""
+
+        async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
+            if (scope.get("method"), scope.get("path")) == ("POST", "/webhook"):
+                await (await self.receive(Request(scope, receive)))(scope, receive, send)
+            else:
+                await application(scope, receive, send)
+
+        return dispatch
 
     async def receive(self, request: Request) -> Response:
         try:
