@@ -20,7 +20,7 @@ from singular_engine.store.database import Database
 BATCH = 100
 USUAL_BODY_BYTES = 64 * 1024  # a larger one is read only when its turn comes
 IDLE_SECONDS = 30  # only a safety net: whoever stores a delivery says so
-YIELD_SECONDS = 0.25  # between two batches during a burst. GitHub waits ten seconds for its answer, and never retries
+YIELD_SECONDS = 1  # between two batches during a burst. GitHub waits ten seconds for its answer, and never retries
 
 log = structlog.get_logger()
 
@@ -89,9 +89,10 @@ class Backlog:
                         self._busy.add(each.repository_id)
                         self._changed.notify()  # another lane takes over the watch
                         return self._due.pop(index)
-                read_at = max(self._stale_at, self._read_at + YIELD_SECONDS if self._in_burst() else 0)
-                if (wait := read_at - time.monotonic()) > 0:
+                if (wait := self._stale_at - time.monotonic()) > 0:
                     self._changed.wait(wait)
+                elif self._in_burst() and time.monotonic() < self._read_at + YIELD_SECONDS:
+                    self._changed.wait(YIELD_SECONDS / 5)  # the burst may end sooner
                 else:
                     self._read()
         return None
