@@ -12,8 +12,8 @@ from tests.support.programs import require
 def rerun_as_nobody(*selection):
     """`selection` is pytest's arguments. Selecting no test is a failure."""
     project = Path(__file__).resolve().parents[2]
-    needed = sorted({project, Path(sys.base_prefix).resolve(), Path(sys.prefix).resolve()})
-    # Python may be installed in root's HOME, so the user gets a view in which the way to it is open.
+    needed = sorted({*project.iterdir(), Path(sys.base_prefix).resolve(), Path(sys.prefix).resolve()})
+    # Python or the checkout may be in a private folder, so the user gets a view in which the way to them is open.
     above = sorted({folder for path in needed for folder in path.parents})
     closed = [folder for folder in above if not folder.stat().st_mode & stat.S_IXOTH]
     view = ["--dev-bind", "/", "/", "--perms", "1777", "--tmpfs", "/tmp"]

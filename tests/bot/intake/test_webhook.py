@@ -103,11 +103,11 @@ def test_a_delivery_that_cannot_be_stored_is_not_acknowledged(post, database):
 
 
 def test_a_burst_shares_its_commits(database, recorder, rows):
-    commits = []
+    statements = []
     with database.write():  # the first commit waits for this one, as for a slow disk
         stored = [recorder.record(Arrival.read(str(number // 2), "issues", BODY)) for number in range(400)]
-        event.listen(database.engine, "commit", commits.append)
+        event.listen(database.engine, "before_cursor_execute", lambda *call: statements.append(call[2]))
     wait(stored)
 
+    assert 1 <= len(statements) <= 3  # each is a transaction
     assert [row.guid for row in rows()] == [str(number) for number in range(200)]
-    assert 1 <= len(commits) <= 3

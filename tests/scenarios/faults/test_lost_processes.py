@@ -156,7 +156,9 @@ def test_sigterm_stops_the_server_and_leaves_the_turn_running(world):
 
     service.process.terminate()
 
-    assert (service.process.communicate(timeout=60)[0], service.process.returncode) == ("Singular has stopped.\n", 0)
+    assert service.process.wait(60) == 0
+    with service.process.stdout as printed:
+        assert printed.read().splitlines()[1:] == ["Singular has stopped."]  # after the dashboard's address
     service.start()
     assert workers.agent_of(service) == agent
     world.release()
