@@ -49,7 +49,7 @@ def test_a_rehearsal_names_every_obstacle(world):
 
     assert (code, list(failures)) == (1, ["version", "access", "providers", "gate"])
     assert "The App lacks `pull_requests: write`" in failures["access"]
-    assert "The runner absent is not an executable file" in failures["providers"]
+    assert "The runner absent is not a file on the default branch" in failures["providers"]
     assert "no such package" in failures["gate"]
 
 
