@@ -32,7 +32,8 @@ def fill(folder, leave=0):
 
 
 def story(folder):
-    with Service(folder, {"SINGULAR_CATCH_UP_SECONDS": "0.5", "SINGULAR_HOST_TIMEOUT_SECONDS": "9"}) as service:
+    env = {"SINGULAR_CATCH_UP_SECONDS": "0.5", "SINGULAR_HOST_TIMEOUT_SECONDS": "9"}
+    with Service(folder, env | {"SINGULAR_DATABASE_URL": ""}) as service:  # the database is to be on that disk
         world, github = World(service), service.github
         world.create(maker=[held()])
         issues = [world.label_issue()]
