@@ -41,4 +41,5 @@ def assert_none(world):
     service, run = world.service, world.run
     with suppress(TimeoutError):
         world.github.wait_for(lambda: not (worktrees(service, run) or processes(service)))
+        return  # a second look could catch the git of an hourly sweep
     assert (left := [*worktrees(service, run), *processes(service)]) == [], left

@@ -40,7 +40,9 @@ def of_attempt(attempt, place):
     order = attempt.order
     if (order["step"], place) == ("gate", "install"):
         return None
-    step = " ".join(filter(None, (task_name(attempt.task_id), order["step"], order.get("purpose"))))
+    # A graph's tasks share that pass, and whichever comes first runs it.
+    task = "TASK" if order.get("purpose") == "before" and "TASK" in attempt.task_id else task_name(attempt.task_id)
+    step = " ".join(filter(None, (task, order["step"], order.get("purpose"))))
     return Boundary(f"{step}, at its {place}", (IN_SERVER,) if place == "commit-tree" else (RUNNING, ENDED), attempt.id)
 
 
