@@ -12,7 +12,8 @@ def meter(listing):
     @event.listens_for(Engine, "after_cursor_execute")
     def begun(connection, *_):
         options = connection.get_execution_options()
-        if options.get("writes") or options.get("jots"):  # the first statement takes the lock, which a jot does without
+        # The first statement takes the lock, which the other two kinds do without.
+        if options.get("writes") or options.get("jots") or options.get("bare"):
             connection.info.setdefault("locked", time.perf_counter() if options.get("writes") else None)
 
     @event.listens_for(Pool, "checkin")

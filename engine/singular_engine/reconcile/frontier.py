@@ -10,7 +10,6 @@ from singular_engine.model.run import RunSpec
 from singular_engine.model.setback import Setback
 from singular_engine.policy import duties
 from singular_engine.policy.schedule import Graph, Schedule, schedule
-from singular_engine.steps import documents
 from singular_engine.store import graphs, ledger
 from singular_engine.store.tables import CardRow, GraphRow, NodeRow, RunRow, TaskRow
 
@@ -31,6 +30,8 @@ def actuate(session: Session, run: RunRow, graph: GraphRow, slots: int, hold: Wh
             if state is NodeState.COMPLETE:
                 tasks = tuple(task.card.id for task in facts.tasks.values() if task.card.node == id)
                 completed = Completed(node=id, tasks=tasks, commit=graph.tips[target])
+                from singular_engine.steps import documents  # with all the gate's readers, which would slow `status`
+
                 ledger.append(session, run, completed, documents.of_node(completed))
         if NodeState.COMPLETE not in decided.moves.values():  # otherwise its dependants are free now
             break
