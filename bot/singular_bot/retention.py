@@ -49,7 +49,7 @@ class Retention:
             partial(self._forget_runs, runs_before),
             partial(expiry.forget_logs, database, work_before),
             partial(expiry.forget_hosts, database, work_before),
-            partial(expiry.sweep_mirrors, database, Git(settings.environ), *here),
+            partial(expiry.sweep_mirrors, database, Git(settings.environ), *here, runs_before),
         ):
             try:
                 phase()

@@ -3,6 +3,8 @@
 from contextlib import ExitStack, closing
 from typing import Self
 
+from sqlmodel import Session
+
 from singular_bot.credentials import Credentials, load_credentials
 from singular_bot.database import APP
 from singular_bot.github.app import GitHubApp
@@ -15,7 +17,7 @@ from singular_engine.host.host import Host
 from singular_engine.host.state import State
 from singular_engine.model.run import RunSpec
 from singular_engine.remote import Remote
-from singular_engine.store.hosts import Fleet
+from singular_engine.store import hosts, runs
 
 
 class Worker:
@@ -36,7 +38,7 @@ class Worker:
         with ExitStack() as stack:
             self.database = stack.enter_context(closing(state.open(APP)))
             with self.database.read() as session:
-                if state.shared and not credentials and Fleet.of(session).hosts.keys() - {state.host_id}:
+                if state.shared and not credentials and _others_have_an_app(session, state.host_id):
                     raise ConfigurationError(_NO_APP)  # or it would take runs, and the lead, and do nothing with them
             stack.callback(self._disconnect)
             if credentials:
@@ -76,6 +78,11 @@ class Worker:
         if self.app is None:
             raise ConfigurationError("No App is registered. Open the link that `singular serve` printed.")
         return GitHubRemote(self.app, self._settings, spec)
+
+
+def _others_have_an_app(session: Session, host_id: str) -> bool:
+    others = hosts.Fleet.of(session).hosts.keys() - {host_id}
+    return bool(others and (others & set(hosts.running(session)) or runs.newest(session, 1)))
 
 
 _NO_DATABASE = (

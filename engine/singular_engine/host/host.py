@@ -79,10 +79,12 @@ class Host:
             os.mkfifo(self._state.wake_pipe, 0o600)
             pipe = os.open(self._state.wake_pipe, os.O_RDWR | os.O_NONBLOCK)
             held.callback(os.close, pipe)
-            if self._state.of_the_app and not self._state.work.exists():  # as after a backup is restored
+            if (
+                self._state.of_the_app and not (tasks := self._state.work / "runs").exists()
+            ):  # as after a backup is restored
                 with self._database.write() as session:
-                    recover.forget_files(session, self.id)
-                self._state.work.mkdir(parents=True)
+                    recover.forget_files(session, self.id, self._database.shared)
+                tasks.mkdir(parents=True)
             self._queue.start(self._supervise)
             held.callback(self._queue.stop)
             self._membership.join()

@@ -89,7 +89,7 @@ def sweep_caches(database: Database, work: Path, host_id: str, before: float) ->
             discard(*(cache for cache in old if cache.name not in used))
 
 
-def sweep_mirrors(database: Database, git: Git, work: Path, host_id: str, before: float) -> None:
+def sweep_mirrors(database: Database, git: Git, work: Path, host_id: str, before: float, runs_before: float) -> None:
     """Removes the mirror of each repository that has no task here and no `commit-only` result, and packs the others."""
     mirrors = list(work.glob("mirrors/*.git"))
     with database.read() as session:
@@ -97,6 +97,8 @@ def sweep_mirrors(database: Database, git: Git, work: Path, host_id: str, before
         # A newer one may be `singular doctor`'s.
         idle = (each for each in mirrors if each.stem not in used and each.stat().st_mtime < before)
         old = [each for each in idle if not _has_results(session, keys.get(each.stem))]
+    # One that has branches, and that the database does not know, may hold another database's results.
+    old = [each for each in old if each.stem in keys or each.stat().st_mtime < runs_before or not _has_branch(each)]
     if old:
         with _trash(work) as discard, database.write() as session:
             used = _repositories(session, _with_tasks(host_id))
@@ -129,6 +131,11 @@ def _repositories(session: Session, keys: SelectOfScalar[str]) -> dict[str, str]
 def _has_results(session: Session, repo_key: str | None) -> bool:
     on_host = type_coerce(RunRow.spec, JSON)[("destination", "onHost")].as_boolean()
     return session.exec(select(RunRow.id).where(RunRow.repo_key == repo_key, on_host).limit(1)).first() is not None
+
+
+def _has_branch(mirror: Path) -> bool:
+    packed = mirror / "packed-refs"
+    return any(mirror.glob("refs/heads/*")) or (packed.exists() and b" refs/heads/" in packed.read_bytes())
 
 
 def _compact(mirror: Objects) -> None:

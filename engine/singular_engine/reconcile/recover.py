@@ -46,9 +46,9 @@ def void_attempts(session: Session, host_id: str, what: str = "stopped answering
             task.wake_at = attempt.created_at
 
 
-def forget_files(session: Session, host_id: str) -> None:
+def forget_files(session: Session, host_id: str, shared: bool) -> None:
     """For a host that is back without its work folder. Its tasks go on from their checkpoints."""
-    for attempt in open_attempts(session, host_id):
+    for attempt in () if shared else open_attempts(session, host_id):  # only a shared database records the beginning
         attempt.begun = attempt.step in PAID_STEPS
     void_attempts(session, host_id, "lost its files")
     session.exec(update(TaskRow).where(col(TaskRow.host) == host_id).values(host=NOWHERE, untidy=False))

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+from contextlib import suppress
 from dataclasses import asdict
 from itertools import islice
 from pathlib import Path
@@ -68,7 +69,8 @@ def remove_tree(folder: Path) -> None:
     if folder.is_symlink():
         folder.unlink(missing_ok=True)
     if sum(1 + len(files) for _, _, files in islice(os.walk(folder), _FEW)) < _FEW:  # not worth a process
-        shutil.rmtree(folder, ignore_errors=True)
+        with suppress(RecursionError):  # the count stops at a path that is too long to name
+            shutil.rmtree(folder, ignore_errors=True)
     for argv in (("rm", "-rf"), ("chmod", "-R", "u+rwX"), ("rm", "-rf")):
         if folder.exists():
             subprocess.run((*argv, folder), env={"PATH": SYSTEM_PATH}, stderr=subprocess.DEVNULL, check=False)

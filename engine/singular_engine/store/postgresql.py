@@ -36,7 +36,7 @@ class PostgreSQL(Database):
         super().__init__(engine, given.set(query={}).render_as_string())
         self._reader = engine.execution_options(isolation_level="REPEATABLE READ")
         self._jotter = engine.execution_options(jots=True)
-        self._bare = engine.execution_options(isolation_level="AUTOCOMMIT")
+        self._bare = self._bare.execution_options(isolation_level="AUTOCOMMIT")
         self._stall_ms = max(int(longest_stall * 1000), 1000)
         self._voice = secrets.token_hex(6)
         self._closed = threading.Event()

@@ -116,6 +116,7 @@ def test_a_host_that_is_restored_without_its_work_goes_on_from_the_checkpoint(wo
     world.held(turn=2)
     power_off(world)
     shutil.rmtree(world.service.home / "work")
+    (world.service.home / "work/app/replays").mkdir(parents=True)  # as `singular doctor --app` leaves it
 
     world.service.start()
     world.held()

@@ -1,4 +1,5 @@
 import os
+import shutil
 import time
 
 from sqlmodel import SQLModel, func, select
@@ -102,10 +103,12 @@ def test_a_result_that_is_only_on_the_host_lasts_as_long_as_its_run(tmp_path):
 
         sweep(service, days=0)
         assert stranger.exists()
+        [mirror] = work.glob("mirrors/*.git")
+        unknown = shutil.copytree(mirror, mirror.with_stem("of-another-database"))
         sweep(service, days=364)
 
-        [mirror] = work.glob("mirrors/*.git")
+        assert unknown.exists()
         kept = Objects(Git(os.environ), mirror).run("show", f"{run.spec.destination.branch}:answer")
         assert (kept, list(work.glob("runs/*"))) == (b"42\n", [])
         sweep(service, days=366)
-        assert not mirror.exists()
+        assert (mirror.exists(), unknown.exists()) == (False, False)
