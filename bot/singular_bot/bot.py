@@ -1,7 +1,6 @@
 """The App's behaviour: events go to the triggers, and changed runs come back to GitHub through the outbox."""
 
 import threading
-import time
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -10,6 +9,7 @@ import structlog
 from singular_bot.github import payloads
 from singular_bot.github.app import GitHubApp
 from singular_bot.intake.delivery import NO_INTEREST, Delivery, Effect
+from singular_bot.lanes import Lanes
 from singular_bot.lead import Leads, alone
 from singular_bot.reports import words
 from singular_bot.reports.report import report
@@ -24,7 +24,6 @@ from singular_engine.store.database import Database, is_outage
 
 IDLE_SECONDS = 30  # only a safety net: whatever changes a run also wakes the bot
 LANES = 8  # accounts written to at once, so that one slow answer from GitHub holds up only its own
-STOP_SECONDS = 3
 REPORTS = 20  # in one transaction
 
 log = structlog.get_logger()
@@ -49,11 +48,10 @@ class Bot:
         self._woken = threading.Event()
         self._stopping = threading.Event()
         self._watch = threading.Lock()  # held by the lane that reports and claims. The others send, or queue for it
-        self._threads = [threading.Thread(target=self._work, name="bot", daemon=True) for _ in range(LANES)]
+        self._lanes = Lanes("bot", LANES, self._work)
 
     def start(self) -> None:
-        for thread in self._threads:
-            thread.start()
+        self._lanes.start()
 
     def wake(self) -> None:
         self._woken.set()
@@ -62,9 +60,7 @@ class Bot:
         """A write that GitHub keeps waiting is not waited for. It is looked for after the next start."""
         self._stopping.set()
         self.wake()
-        deadline = time.monotonic() + STOP_SECONDS
-        for thread in self._threads:
-            thread.join(max(deadline - time.monotonic(), 0))
+        self._lanes.join()
 
     def step(self) -> Claim | float | None:
         """Reports on changed runs and then claims one write, so that what is sent is always the latest word."""

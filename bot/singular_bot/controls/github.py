@@ -9,7 +9,7 @@ from itertools import accumulate
 from sqlmodel import Session
 
 from singular_bot import sources
-from singular_bot.controls.orders import LONGEST_TITLE, FieldError, StartOrder
+from singular_bot.controls.orders import FieldError, StartOrder
 from singular_bot.github.app import GitHubApp
 from singular_bot.github.errors import NotFound, NotInstalled, Rejected
 from singular_bot.github.repository import Repository
@@ -20,6 +20,7 @@ from singular_bot.triggers.occasion import Scene, Trusted, Work
 from singular_bot.triggers.starting import Ask, Errand, start
 from singular_bot.triggers.steering import Steering
 from singular_engine import control
+from singular_engine.cli.steering import LONGEST_TITLE
 from singular_engine.errors import ConfigurationError, RefusedError
 from singular_engine.recipes.catalogue import Entry, UnknownKindError, built_ins, catalogue, find_entry
 from singular_engine.store import runs

@@ -8,15 +8,12 @@ from pydantic_core import PydanticCustomError
 
 from singular_engine.errors import SingularError
 from singular_engine.recipes.catalogue import Entry
+from singular_engine.recipes.paths import NOT_A_BRANCH
 from singular_engine.store.runs import Run
 
 LONGEST_TEXT = 65_536  # as for an issue's body
-LONGEST_TITLE = 200
 
-# Git's rules, and GitHub's against names that look like something else.
-_NOT_A_BRANCH = re.compile(
-    r"[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{|//|(^|/)\.|\.lock(/|$)|^[-/]|[/.]$|^(@|HEAD|[0-9a-f]{40})$|^refs/"
-)
+_COMMIT = re.compile(r"[0-9a-f]{40}")  # which GitHub refuses as a branch's name
 
 
 class FieldError(SingularError):
@@ -28,7 +25,7 @@ class FieldError(SingularError):
 
 
 def _branch(name: str) -> str:
-    if not name or not name.isprintable() or _NOT_A_BRANCH.search(name) or len(name.encode()) > 240:
+    if not name.isprintable() or NOT_A_BRANCH.search(name) or _COMMIT.fullmatch(name) or len(name.encode()) > 240:
         raise PydanticCustomError("branch", "That is not a name that git allows for a branch")
     return name
 

@@ -15,6 +15,7 @@ from singular_bot.github.payloads import EVENTS
 from singular_bot.intake import subject
 from singular_bot.intake.backlog import Backlog, Pending
 from singular_bot.intake.delivery import NO_INTEREST, Delivery, Effect, Handler, Later, NoEffect
+from singular_bot.lanes import Lanes
 from singular_bot.lead import Leads, alone
 from singular_engine.store import journal
 from singular_engine.store.database import Database, is_outage
@@ -23,7 +24,6 @@ LANES = 4  # repositories at once, so that one slow answer from GitHub holds up 
 LONGEST_BACKOFF_SECONDS = 120
 MAX_FAILURES = 720  # about a day of them
 MAX_NOT_FOUND = 3  # GitHub may announce a thing just before it can be read
-STOP_SECONDS = 3
 
 log = structlog.get_logger()
 
@@ -44,11 +44,10 @@ class Inbox:
         self._on_applied = on_applied
         self._backoff_seconds = backoff_seconds
         self._stopping = threading.Event()
-        self._threads = [threading.Thread(target=self._work, name="inbox", daemon=True) for _ in range(LANES)]
+        self._lanes = Lanes("inbox", LANES, self._work)
 
     def start(self) -> None:
-        for thread in self._threads:
-            thread.start()
+        self._lanes.start()
 
     def wake(self) -> None:
         self._backlog.wake()
@@ -57,9 +56,7 @@ class Inbox:
         """Does not wait out a handler that GitHub keeps waiting. Its delivery is handled after the next start."""
         self._stopping.set()
         self._backlog.close()
-        deadline = time.monotonic() + STOP_SECONDS
-        for thread in self._threads:
-            thread.join(max(deadline - time.monotonic(), 0))
+        self._lanes.join()
 
     def _work(self) -> None:
         while not self._stopping.is_set():

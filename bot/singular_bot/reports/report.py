@@ -25,12 +25,14 @@ def report(session: Session, run: Run) -> None:
     if source is None:
         control.deliver(session, run.id, error=words.REPLACED)
         return
-    if run.status.active and not aborting(run):
+    if run.status.active and not run.history.aborting:
         source.withdrawn = None
     if run.reason is Reason.NOT_REPRODUCIBLE and source.pull_open and source.series != run.id:
         withdraw(session, source, run, words.mended(source.head), close_fix=True)
     _publish(session, run, source)
-    if not (aborting(run) or pages.publishing(run)):  # the outcome is moments away, so progress is not worth a write
+    if not (
+        run.history.aborting or pages.publishing(run)
+    ):  # the outcome is moments away, so progress is not worth a write
         _comment(session, run, source)
         _check(session, run, source)
 
@@ -41,10 +43,6 @@ def retire(session: Session, source: Source, run: Run) -> None:
         if (row := outbox.find(session, key)) and isinstance(comment := row.wish, PutComment):
             last_word = PutComment(number=comment.number, body=pages.replaced_comment(run))
             outbox.put(session, run.repo, key, last_word, Priority.OUTCOME)
-
-
-def aborting(run: Run) -> bool:
-    return run.history.aborting is not None
 
 
 def _publish(session: Session, run: Run, source: Source) -> None:

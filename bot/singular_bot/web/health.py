@@ -11,10 +11,8 @@ from singular_bot.reports.outbox import OutboxRow
 from singular_engine.store.tables import TaskRow
 
 LATEST_WRITES = 10
-REFUSED = (
-    col(OutboxRow.error).is_not(None),
-    func.coalesce(OutboxRow.due_at, 0) == 0,
-)  # so that the first's index is used
+# The second is written so that only the first's index can be used.
+REFUSED = (col(OutboxRow.error).is_not(None), func.coalesce(OutboxRow.due_at, 0) == 0)
 
 
 @dataclass(frozen=True)
@@ -48,7 +46,7 @@ def refused(session: Session) -> int:
 
 
 def lately_refused(session: Session) -> int:
-    """Of the latest writes, since a refusal has no time. A refused pull request shows as its run."""
+    """Of the latest writes. A refused pull request shows as its run."""
     latest = select(col(OutboxRow.number)).order_by(col(OutboxRow.number).desc()).limit(LATEST_WRITES)
     writes = session.scalars(select(col(OutboxRow.write)).where(*REFUSED, col(OutboxRow.number).in_(latest)))
     return sum(write.get("kind") != "pull" for write in writes)

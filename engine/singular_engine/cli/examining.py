@@ -75,16 +75,17 @@ def check_configuration(files: Files) -> Check:
 
 
 def check_local_providers(policy: Policy, settings: Settings, root: Path) -> Check:
-    return check_providers(
-        policy, settings, lambda agent: agent.model_copy(update={"command": str(root / (agent.command or ""))})
-    )
+    def placed(agent: Agent) -> Agent:
+        return agent.model_copy(update={"command": str(root / agent.command)}) if agent.command else agent
+
+    return check_providers(policy, settings, placed)
 
 
 def check_providers(policy: Policy, settings: Settings, placed: Callable[[Agent], Agent]) -> Check:
     """A login is looked for, and not tried. `placed` finds a runner that the repository names."""
 
     def name(agent: Agent) -> str:
-        if problem := obstacle(placed(agent) if agent.command else agent, settings):
+        if problem := obstacle(placed(agent), settings):
             raise ConfigurationError(problem)
         return agent.command or " ".join(filter(None, (agent.provider, agent.model)))
 

@@ -79,12 +79,7 @@ class Host:
             os.mkfifo(self._state.wake_pipe, 0o600)
             pipe = os.open(self._state.wake_pipe, os.O_RDWR | os.O_NONBLOCK)
             held.callback(os.close, pipe)
-            if (
-                self._state.of_the_app and not (tasks := self._state.work / "runs").exists()
-            ):  # as after a backup is restored
-                with self._database.write() as session:
-                    recover.forget_files(session, self.id, self._database.shared)
-                tasks.mkdir(parents=True)
+            self._notice_lost_files()
             self._queue.start(self._supervise)
             held.callback(self._queue.stop)
             self._membership.join()
@@ -111,6 +106,13 @@ class Host:
         self._beat_now.set()
         self.wake()
         self._held.close()
+
+    def _notice_lost_files(self) -> None:
+        """As after a backup is restored."""
+        if self._state.of_the_app and not (tasks := self._state.work / "runs").exists():
+            with self._database.write() as session:
+                recover.forget_files(session, self.id, self._database.shared)
+            tasks.mkdir(parents=True)
 
     def _called(self) -> None:
         if not self._stopping.is_set():

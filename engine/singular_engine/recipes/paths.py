@@ -9,7 +9,7 @@ EVERYTHING = "."
 
 _OUTSIDE = re.compile(r"/|~(/|$)|[A-Za-z]:/")
 _GLOB = re.compile(r"[*?]|\{[^{}]*,[^{}]*\}|^!")  # not brackets: `[id].tsx` is an ordinary name
-_NOT_A_BRANCH = re.compile(r"[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{|//|(^|/)\.|\.lock(/|$)|[/.]$|^([-/]|refs/|(@|HEAD|)$)")
+NOT_A_BRANCH = re.compile(r"[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{|//|(^|/)\.|\.lock(/|$)|[/.]$|^([-/]|refs/|(@|HEAD|)$)")
 
 
 def relative_path(where: str, written: str) -> str:
@@ -34,7 +34,7 @@ def relative_path(where: str, written: str) -> str:
 
 def branch_name(where: str, written: str) -> str:
     name = written.strip().removeprefix("refs/heads/")
-    if len(name) > 200 or _NOT_A_BRANCH.search(name):
+    if len(name) > 200 or NOT_A_BRANCH.search(name):
         raise ConfigurationError(
             f"{where}: {quoted(written)} is not a name that git allows for a branch. "
             "Use one such as `singular/integration`."

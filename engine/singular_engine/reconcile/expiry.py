@@ -8,7 +8,7 @@ from pathlib import Path
 
 import structlog
 from sqlalchemy import JSON, ColumnElement, type_coerce
-from sqlmodel import Session, col, delete, select, update
+from sqlmodel import Session, col, delete, select
 from sqlmodel.sql.expression import SelectOfScalar
 
 from singular_engine.git.objects import Objects
@@ -20,7 +20,8 @@ from singular_engine.policy.budget import DAY
 from singular_engine.shim.files import remove_tree
 from singular_engine.store import tables
 from singular_engine.store.database import Database
-from singular_engine.store.hosts import NOWHERE
+from singular_engine.store.hosts import NOWHERE, disown_tasks
+from singular_engine.store.search import ACTIVE
 from singular_engine.store.tables import AttemptRow, HostRow, LogRow, RunRow, TaskRow
 
 MOST_FETCHES = 100  # that a mirror remembers one by one, each with a ref and often a pack
@@ -58,7 +59,7 @@ def forget_hosts(database: Database, before: float) -> None:
     gone = select(HostRow).where(HostRow.presence == Presence.LOST, HostRow.seen_at < before)
     with database.write() as session:
         for host in session.exec(gone).all():
-            session.exec(update(TaskRow).where(col(TaskRow.host) == host.id).values(host=NOWHERE, untidy=False))
+            disown_tasks(session, host.id)
             session.delete(host)
         session.exec(delete(tables.ShareRow).where(col(tables.ShareRow.served_at) < before - DAY))
 
@@ -82,10 +83,9 @@ def sweep_disk(database: Database, work: Path, host_id: str, before: float) -> N
 def sweep_caches(database: Database, work: Path, host_id: str, before: float) -> None:
     """A package cache only grows, so one that has reached that age starts afresh, between two of its tasks."""
     old = [cache for cache in work.glob("caches/*") if cache.stat().st_mtime < before]
-    moving = col(TaskRow.status).in_([status for status in Status if status.active])
     if old:
         with _trash(work) as discard, database.write() as session:
-            used = _repositories(session, _with_tasks(host_id).where(moving))
+            used = _repositories(session, _with_tasks(host_id).where(col(TaskRow.status).in_(ACTIVE)))
             discard(*(cache for cache in old if cache.name not in used))
 
 

@@ -1,15 +1,19 @@
 """Carries a schedule out: completes nodes, and gives trains, planners and workers their tasks."""
 
 from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Any
 
 from sqlmodel import Session
 
+from singular_engine.model.documents import GateEvidence, GateResult
 from singular_engine.model.events import Completed, Event, Made, Prepared, Redone, Retried, Started
 from singular_engine.model.graph import Car, Card, Node, NodeState, TaskState, Why
 from singular_engine.model.run import RunSpec
 from singular_engine.model.setback import Setback
 from singular_engine.policy import duties
 from singular_engine.policy.schedule import Graph, Schedule, schedule
+from singular_engine.schemas import to_json
 from singular_engine.store import graphs, ledger
 from singular_engine.store.tables import CardRow, GraphRow, NodeRow, RunRow, TaskRow
 
@@ -30,9 +34,7 @@ def actuate(session: Session, run: RunRow, graph: GraphRow, slots: int, hold: Wh
             if state is NodeState.COMPLETE:
                 tasks = tuple(task.card.id for task in facts.tasks.values() if task.card.node == id)
                 completed = Completed(node=id, tasks=tasks, commit=graph.tips[target])
-                from singular_engine.steps import documents  # with all the gate's readers, which would slow `status`
-
-                ledger.append(session, run, completed, documents.of_node(completed))
+                ledger.append(session, run, completed, _gate_result(completed))
         if NodeState.COMPLETE not in decided.moves.values():  # otherwise its dependants are free now
             break
     if decided.merge is not None:
@@ -108,3 +110,18 @@ def _begin(session: Session, run: RunRow, task_id: str, spec: RunSpec) -> TaskRo
 def _helper_id(graph: GraphRow, kind: str) -> str:
     graph.helpers += 1
     return f"{kind}-{graph.helpers:04}"
+
+
+def _gate_result(completed: Completed) -> dict[str, Any]:
+    result = GateResult(
+        node=completed.node,
+        status="passed",
+        authoritative=True,
+        evidence_class="merge",
+        evidence=(
+            GateEvidence(kind="task-set", ref=completed.node, task_ids=completed.tasks, head_sha=completed.commit),
+        ),
+        decided_by="singular",
+        recorded_at=datetime.now(UTC),
+    )
+    return {"gateResult": to_json(result)}

@@ -10,7 +10,7 @@ from singular_engine.model.events import Interrupted
 from singular_engine.model.orders import PAID_STEPS
 from singular_engine.reconcile.record import record
 from singular_engine.steps.site import Outcome
-from singular_engine.store.hosts import NOWHERE
+from singular_engine.store.hosts import disown_tasks
 from singular_engine.store.tables import AttemptRow, TaskRow
 
 
@@ -51,7 +51,7 @@ def forget_files(session: Session, host_id: str, shared: bool) -> None:
     for attempt in () if shared else open_attempts(session, host_id):  # only a shared database records the beginning
         attempt.begun = attempt.step in PAID_STEPS
     void_attempts(session, host_id, "lost its files")
-    session.exec(update(TaskRow).where(col(TaskRow.host) == host_id).values(host=NOWHERE, untidy=False))
+    disown_tasks(session, host_id)
 
 
 def has_work(session: Session) -> bool:

@@ -17,7 +17,7 @@ from singular_engine.model.documents import (
     SourceIntegrity,
     StatePacket,
 )
-from singular_engine.model.events import Completed, Made, Prepared
+from singular_engine.model.events import Made, Prepared
 from singular_engine.model.gate import Failure, GateOutcome
 from singular_engine.model.orders import Purpose
 from singular_engine.model.setback import Setback
@@ -145,21 +145,6 @@ def of_ruling(site: Site, setback: Setback, ruling: Ruling) -> dict[str, Any]:
         next_owner="implementer" if ruling.remedy is Remedy.RETRY else "operator",
     )
     return {"deciderVerdict": to_json(verdict)}
-
-
-def of_node(completed: Completed) -> dict[str, Any]:
-    result = GateResult(
-        node=completed.node,
-        status="passed",
-        authoritative=True,
-        evidence_class="merge",
-        evidence=(
-            GateEvidence(kind="task-set", ref=completed.node, task_ids=completed.tasks, head_sha=completed.commit),
-        ),
-        decided_by="singular",
-        recorded_at=datetime.now(UTC),
-    )
-    return {"gateResult": to_json(result)}
 
 
 def _task_id(site: Site) -> str:

@@ -91,6 +91,11 @@ def drain(session: Session, host_id: str, draining: bool) -> None:
     wake_queue(session)
 
 
+def disown_tasks(session: Session, host_id: str) -> None:
+    """The host no longer has their files."""
+    session.exec(update(TaskRow).where(col(TaskRow.host) == host_id).values(host=NOWHERE, untidy=False))
+
+
 def wake_queue(session: Session) -> None:
     """What the tasks in the queue wait for has changed, and each says what that is."""
     session.exec(update(TaskRow).where(col(TaskRow.queued_at) > 0).values(wake_at=time.time()))

@@ -13,10 +13,10 @@ from sqlalchemy.orm import defer
 from sqlmodel import Session, col
 
 from singular_engine.model.events import Event
-from singular_engine.model.run import GOAL_TASK, Reason, Repo, RunSpec, Status
+from singular_engine.model.run import GOAL_TASK, RunSpec
 from singular_engine.policy.history import History
 from singular_engine.store import graphs, ledger
-from singular_engine.store.runs import Run
+from singular_engine.store.runs import Run, of_row
 from singular_engine.store.tables import LedgerRow, RunRow
 
 _EVENT = cast(col(LedgerRow.event), String)  # as text, since the driver would fail on one that is not JSON
@@ -67,22 +67,7 @@ def _run(session: Session, row: RunRow, stored: str | None, events: list[Event],
     with suppress(ValueError):
         spec = RunSpec.model_validate_json(stored or "null")
         board = graphs.board(session, row) if with_board and row.root == GOAL_TASK else None
-    return Run(
-        id=row.id,
-        kind=row.kind,
-        repo=Repo(key=row.repo_key, name=row.repo),
-        title=row.title,
-        status=Status(row.status),
-        reason=Reason(row.reason) if row.reason else None,
-        message=row.message,
-        created_at=row.created_at,
-        spec=spec,
-        history=History(tuple(events)),
-        root=row.root,
-        turns=row.turns,
-        cost_usd=row.cost_usd,
-        board=board,
-    )
+    return of_row(row, spec, History(tuple(events)), board)
 
 
 def _event(seq: int, stored: str) -> Event:

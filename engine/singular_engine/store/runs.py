@@ -150,7 +150,11 @@ def _spec(stored: dict[str, Any] | None) -> RunSpec | None:
 
 
 def _run(session: Session, run: RunRow) -> Run:
-    spec = _spec(run.spec)
+    spec, history = _spec(run.spec), ledger.history(session, run.id, run.root)
+    return of_row(run, spec, history, graphs.board(session, run) if spec and run.root == GOAL_TASK else None)
+
+
+def of_row(run: RunRow, spec: RunSpec | None, history: History, board: Board | None) -> Run:
     return Run(
         id=run.id,
         kind=run.kind,
@@ -161,9 +165,9 @@ def _run(session: Session, run: RunRow) -> Run:
         message=run.message,
         created_at=run.created_at,
         spec=spec,
-        history=ledger.history(session, run.id, run.root),
+        history=history,
         root=run.root,
         turns=run.turns,
         cost_usd=run.cost_usd,
-        board=graphs.board(session, run) if spec and run.root == GOAL_TASK else None,
+        board=board,
     )

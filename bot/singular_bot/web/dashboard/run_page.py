@@ -9,7 +9,6 @@ from starlette.responses import Response
 
 from singular_bot import sources
 from singular_bot.reports.pages import approval_helps
-from singular_bot.reports.report import aborting
 from singular_bot.web.dashboard import diffs, graph, time_chart, timeline
 from singular_bot.web.dashboard.notices import notices
 from singular_bot.web.dashboard.rendering import render
@@ -75,7 +74,7 @@ def show(call: Call, problem: Problem | None = None) -> Response:
             made=made,
             of_task_files=run.id == STANDING_RUN,
             seen=last_seq(run),
-            aborting=aborting(run),
+            aborting=run.history.aborting is not None,
             can=_actions(run, line.stranded, replaced),
             source=source,
             github=site.settings.web_url,
@@ -116,7 +115,7 @@ def _actions(run: Run, stranded: bool, replaced: bool) -> Actions:
     return Actions(
         approve=run.status is Status.AWAITING_HUMAN and approval_helps(run),
         retry=not (run.status.active or replaced or misconfigured or run.reason is Reason.FORK),
-        abort=not (run.status.finished or aborting(run) or (run.history.events and run.awaits_delivery)),
+        abort=not (run.status.finished or run.history.aborting or (run.history.events and run.awaits_delivery)),
         dismiss=stranded,
     )
 
