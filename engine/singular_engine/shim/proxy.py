@@ -67,6 +67,7 @@ class Proxy:
             connection.setblocking(True)
             client = self._track(connection, stack)
             if port in (PROXY_PORT, MODEL_PORT):
+                stack.callback(client.linger)
                 self._answer(client, self._serve_model if port == MODEL_PORT else self._serve_forward, stack)
             else:
                 wire.splice(client, self._connect(["127.0.0.1"], port, stack))

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 _LONGEST_HEAD = 1 << 16
 _PIECE = 1 << 16
+_LINGER_SECONDS = 10
 _HOP_BY_HOP = ("connection", "keep-alive", "proxy-authorization", "proxy-connection", "upgrade")
 
 
@@ -53,6 +54,14 @@ class Peer:
     def shut(self, how: int = socket.SHUT_RDWR) -> None:
         with suppress(OSError):
             socket.socket.shutdown(self.socket, how)  # beneath TLS, whose state belongs to the reading thread
+
+    def linger(self) -> None:
+        """Waits until the other end hangs up or falls silent. To close while it sends would cost it our reply."""
+        self.shut(socket.SHUT_WR)
+        self.socket.settimeout(_LINGER_SECONDS)
+        with suppress(OSError):
+            while self.socket.recv(_PIECE):
+                pass
 
     def close(self) -> None:
         self.shut()

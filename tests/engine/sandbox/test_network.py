@@ -69,8 +69,9 @@ def test_the_hosts_loopback_cannot_be_reached(machine, serve):
     assert server.requests == []
 
 
-def raw(line, rest=r"\r\n"):
-    return rf"exec 3<>/dev/tcp/127.0.0.1/{PROXY_PORT}; printf '{line} HTTP/1.1\r\n{rest}' >&3; cat <&3"
+def raw(line, rest=r"\r\n", before_reading="true"):
+    ask = rf"exec 3<>/dev/tcp/127.0.0.1/{PROXY_PORT}; printf '{line} HTTP/1.1\r\n{rest}' >&3"
+    return f"{ask}; {before_reading} && cat <&3"
 
 
 def test_a_listed_host_is_reached_at_its_port_alone(machine, serve):
@@ -141,6 +142,40 @@ def test_requests_that_are_not_clear_are_refused(machine, serve):
 
     assert [each.text.split()[1] for each in results] == ["400", "400", "400", "400", "431"]
     assert server.requests == []
+
+
+@pytest.mark.parametrize(
+    ("line", "status"), [("nonsense", "400"), ("POST http://127.0.0.1:1/", "403"), ("POST http://{closed}/", "502")]
+)
+def test_a_command_that_is_still_sending_is_not_cut_off_from_its_refusal(machine, line, status):
+    with socket.socket() as closed:
+        closed.bind((AWAY, 0))
+        host = f"{AWAY}:{closed.getsockname()[1]}"
+        machine.settings["sandbox_hosts"] = (host,)
+        ask = raw(line.format(closed=host), r"Content-Length: 20000000\r\n\r\n")
+
+        result = machine.run(f"{ask}; head -c 20000000 /dev/zero >&3", network="public")
+
+    assert (result.text.split()[1], result.ended.exit_code) == (status, 0)
+
+
+def test_a_command_that_is_still_sending_gets_a_servers_early_reply(machine):
+    def answer(listener):
+        with listener.accept()[0] as connection:
+            connection.recv(1)
+            connection.sendall(b"HTTP/1.1 413 Too large\r\n\r\n")
+
+    with socket.create_server((AWAY, 0)) as listener:
+        host = f"{AWAY}:{listener.getsockname()[1]}"
+        machine.settings["sandbox_hosts"] = (host,)
+        threading.Thread(target=answer, args=(listener,), daemon=True).start()
+        body = "head -c 200000000 /dev/zero >&3"
+
+        text = machine.says(
+            raw(f"POST http://{host}/", r"Content-Length: 200000000\r\n\r\n", before_reading=body), network="public"
+        )
+
+    assert text.split()[1] == "413"
 
 
 def test_many_large_requests_at_once_arrive_whole(machine, serve):
