@@ -125,6 +125,8 @@ class Bot:
                 return self._checks.on_finished(occasion, check.head_sha, check.failed)
             case payloads.StatusEvent(finished=True):
                 return self._checks.on_finished(occasion, event.sha, event.failed)
+            case payloads.PullRequestEvent(action="opened" | "ready_for_review"):
+                return self._checks.on_ready(occasion, event.pull_request)
             case payloads.CheckRunEvent(action="requested_action" | "rerequested", check_run=check):
                 return buttons.on_pressed(
                     occasion, check.head_sha, check.external_id, event.requested_action.identifier

@@ -36,10 +36,12 @@ class Source(SQLModel, table=True):
     series: str = ""  # its first run's id
     earlier_runs: list[str] = Field(default_factory=list, sa_type=JSON)
     dismissed: bool = False  # a person closed our pull request, so nothing more starts by itself
+    unlabelled: bool = False  # nor once the run's label has been removed
     withdrawn: str | None = None  # why the work is no longer wanted
     note: str = ""
 
     # What has been acted on, so that it is acted on once
+    asked_at: float = 0  # when the latest label or command was made, by GitHub's clock
     failed_sha: str | None = None
     failed_jobs: list[str] = Field(default_factory=list, sa_type=JSON)
     mended: bool = False  # those jobs have passed since

@@ -24,7 +24,7 @@ from singular_engine.model.events import (
 from singular_engine.model.graph import NodeState, TaskState
 from singular_engine.model.run import APPROVABLE, FIRST_TASK, GOAL_TASK, CiFailure, Reason, Repo, RunSpec, Status
 from singular_engine.policy.budget import DAY
-from singular_engine.policy.history import grants_allowance
+from singular_engine.policy.history import History, grants_allowance
 from singular_engine.store import graphs, ledger, runs
 from singular_engine.store.runs import Run
 from singular_engine.store.tables import GraphRow, RunRow, TaskRow
@@ -67,7 +67,11 @@ def retry(session: Session, run_id: str, by: str, guidance: str = "", head: str 
     on_branch = (
         pushed is not None and run.history.candidate is not None and pushed.commit == run.history.need(Made).commit
     )
-    if run.finalization_error and not guidance:
+    done = run.status is Status.SUCCEEDED and not run.finalization_error
+    ours = (run.history.tip, *(made.commit for made in run.history.all(Made)))
+    if pushed and head and head not in ours and not done:
+        _record(session, run_id, _on_new_head(run, by, head, guidance, published=on_branch))
+    elif run.finalization_error and not guidance:
         _record(session, run_id, Retried(by=by, republish=True))
     elif pushed and on_branch and guidance and not run.history.draft:
         follow = FollowedUp(by=by, head=head or pushed.commit, request=guidance, fresh_allowance=True)
@@ -76,6 +80,19 @@ def retry(session: Session, run_id: str, by: str, guidance: str = "", head: str 
         raise RefusedError(f"Run {run_id} is already published. To take it further, retry it with guidance.")
     else:
         _record(session, run_id, Retried(by=by, guidance=guidance))
+
+
+def _on_new_head(run: Run, by: str, head: str, guidance: str, published: bool) -> FollowedUp:
+    """Work that was made on an older commit can never be pushed, so what was asked for is asked again."""
+    unmet = History(()) if published else run.history.round
+    asked = unmet.last(FollowedUp)
+    earlier = (asked.request, *(each.guidance for each in unmet.all(Retried))) if asked else ()
+    request, ci = "\n\n".join(filter(None, (*earlier, guidance))), asked.ci if asked else None
+    if not (request or ci):
+        raise RefusedError(
+            f"The branch of run {run.id} has moved to {head[:7]}. To build on that commit, retry with guidance."
+        )
+    return FollowedUp(by=by, head=head, request=request, ci=ci, fresh_allowance=True)
 
 
 def follow_up(session: Session, run_id: str, by: str, head: str, request: str, ci: CiFailure | None = None) -> None:
@@ -97,8 +114,10 @@ def approve(session: Session, run_id: str, by: str) -> None:
 def approval(run: Run, name: str, by: str) -> Approved:
     if run.status is not Status.AWAITING_HUMAN or run.reason is None or run.reason not in APPROVABLE:
         state = f"{run.status} ({run.reason})" if run.reason else run.status
-        answers = ", ".join(sorted(APPROVABLE))
-        raise RefusedError(f"{name} is {state}, so there is nothing to approve. Approval answers {answers}.")
+        raise RefusedError(
+            f"{name} has the status {state}, so there is nothing to approve. "
+            "Approval is for a plan, for edits to the tests, and for a change that the checker left to a person."
+        )
     tree = None if run.reason is Reason.PLAN_APPROVAL else run.history.need(Made).tree
     return Approved(by=by, tree=tree, reason=run.reason)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
 from urllib.parse import urlsplit
 
 from singular_bot.credentials import Credentials
@@ -10,19 +9,11 @@ from singular_bot.github.client import Client, Quota, document, paginate, parse,
 from singular_bot.github.errors import NotInstalled
 from singular_bot.github.payloads import RepositoryEvent
 from singular_bot.github.repository import KEY_PREFIX, Repository
-from singular_bot.github.resources import App, Installation, LoggedDelivery, Resource, User
+from singular_bot.github.resources import App, Exchange, Installation, LoggedDelivery, User
 from singular_bot.github.tokens import Tokens
 from singular_bot.settings import AppSettings
 from singular_engine.host.secrets import secret_values
 from singular_engine.model.run import Author, Repo
-
-
-class _Request(Resource):
-    payload: dict[str, Any] | None = None
-
-
-class _Delivered(Resource):
-    request: _Request = _Request()
 
 
 class GitHubApp:
@@ -43,6 +34,10 @@ class GitHubApp:
     def quotas(self) -> dict[int, Quota]:
         """By installation, for those that this process has asked anything of."""
         return self._client.quotas.copy()
+
+    def at_the_latest(self, stated: float) -> float:
+        """A time that GitHub has stated, on our clock. GitHub drops the fraction of a second."""
+        return stated + 1 - self._client.clock_offset
 
     @cached_property
     def profile(self) -> App:
@@ -91,6 +86,5 @@ class GitHubApp:
         """Newest first, a page at a time."""
         return paginate(lambda query: self._tokens.as_app("GET", "/app/hook/deliveries", params=query), LoggedDelivery)
 
-    def payload(self, delivery_id: int) -> dict[str, Any] | None:
-        reply = self._tokens.as_app("GET", f"/app/hook/deliveries/{delivery_id}")
-        return parse(_Delivered, document(reply)).request.payload
+    def exchange(self, delivery_id: int) -> Exchange:
+        return parse(Exchange, document(self._tokens.as_app("GET", f"/app/hook/deliveries/{delivery_id}")))

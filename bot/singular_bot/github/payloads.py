@@ -1,6 +1,7 @@
 """The webhook events that Singular reads."""
 
 from collections.abc import Mapping
+from datetime import datetime
 
 from singular_bot.github.resources import (
     CheckRun,
@@ -24,6 +25,11 @@ class Event(Resource):
     sender: User = User()
     installation: Installation | None = None
 
+    @property
+    def made_at(self) -> datetime | None:
+        """To the second, for the events that tell."""
+        return None
+
 
 class RepositoryEvent(Event):
     """The `repository` event itself, and the base of every event in a repository."""
@@ -35,15 +41,27 @@ class IssuesEvent(RepositoryEvent):
     issue: Issue
     label: Label | None = None
 
+    @property
+    def made_at(self) -> datetime | None:
+        return self.issue.updated_at
+
 
 class IssueCommentEvent(RepositoryEvent):
     issue: Issue
     comment: Comment
 
+    @property
+    def made_at(self) -> datetime | None:
+        return self.comment.created_at
+
 
 class PullRequestEvent(RepositoryEvent):
     pull_request: Pull
     label: Label | None = None
+
+    @property
+    def made_at(self) -> datetime | None:
+        return self.pull_request.updated_at
 
 
 class ReviewEvent(RepositoryEvent):

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import AliasPath, BaseModel, ConfigDict, Field, model_validator
 
 MAX_ANNOTATIONS = 50  # in one request
 
@@ -65,6 +65,7 @@ class Conversation(Resource):
     state: str = "open"
     user: User = User()
     labels: tuple[Label, ...] = ()
+    updated_at: datetime | None = None
     html_url: str = ""
 
     @property
@@ -108,6 +109,7 @@ class Comment(Resource):
     id: int
     body: str = ""
     user: User = User()
+    created_at: datetime | None = None
 
 
 class ReviewComment(Comment):
@@ -224,3 +226,10 @@ class LoggedDelivery(Resource):
     event: str
     delivered_at: datetime
     status_code: int = 0
+
+
+class Exchange(Resource):
+    """What was sent in such an attempt, and what was answered."""
+
+    payload: dict[str, Any] | None = Field(None, validation_alias=AliasPath("request", "payload"))
+    answer: str | None = Field(None, validation_alias=AliasPath("response", "payload"))

@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 from itertools import takewhile
 
 import structlog
@@ -13,12 +14,15 @@ from singular_bot.github.errors import GitHubError, RateLimited, Rejected, Unava
 from singular_bot.github.payloads import EVENTS
 from singular_bot.github.resources import LoggedDelivery
 from singular_bot.intake.recorder import Arrival, Recorder
+from singular_bot.intake.webhook import ACKNOWLEDGEMENT
 from singular_bot.lead import Leads, alone
 from singular_engine.store.database import Database, DatabaseDownError
 
 OVERLAP_SECONDS = 15 * 60  # a delivery can take minutes to show in the log
 MAX_UNREADABLE = 5  # in one pass
 STOP_SECONDS = 1
+FORGOTTEN = "ignored: it was received before the database was restored"
+HARMLESS_TWICE = ("closed", "reopened", "deleted", "unlabeled", "removed", "suspend", "renamed", "transferred")
 
 log = structlog.get_logger()
 
@@ -100,11 +104,22 @@ class CatchUp:
     def _fetch(self, delivery: LoggedDelivery) -> bool:
         """The signed bytes are gone, so trust rests on our having asked GitHub for it."""
         with unless_missing():
-            if (payload := self._app.payload(delivery.id)) is not None:
-                arrival = Arrival.read(delivery.guid, delivery.event, json.dumps(payload).encode())
-                self._recorder.record(arrival).result()
-                return True
+            exchange = self._app.exchange(delivery.id)
+            if exchange.payload is None:
+                return False
+            arrival = Arrival.read(delivery.guid, delivery.event, json.dumps(exchange.payload).encode())
+            if exchange.answer == ACKNOWLEDGEMENT and exchange.payload.get("action") not in HARMLESS_TWICE:
+                self._pass_over(arrival)
+                return False
+            self._recorder.record(arrival).result()
+            return True
         return False
+
+    def _pass_over(self, arrival: Arrival) -> None:
+        """We once had it and now do not, so the database is from a backup. It may have led to a pull request since."""
+        row = arrival.guid, arrival.event, arrival.repository_id, time.time(), 0, FORGOTTEN
+        self._database.insert_new("deliveries (guid, event, repository_id, received_at, failures, outcome)", [row])
+        log.warning("delivery not repeated after a restore", delivery=arrival.guid, name=arrival.event)
 
     def _save(self, began_at: float, reached_at: float) -> CatchUpRow:
         with self._database.write() as session:

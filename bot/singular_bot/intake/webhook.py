@@ -20,6 +20,7 @@ from singular_bot.github.payloads import EVENTS
 from singular_bot.intake.recorder import Arrival, Recorder
 from singular_engine.store.database import DatabaseDownError
 
+ACKNOWLEDGEMENT = "Singular has this delivery."  # GitHub's log keeps it, which tells our answer from a relay's
 MAX_BODY_BYTES = 25 * 1024 * 1024
 MAX_UNVERIFIED_BYTES = 4 * MAX_BODY_BYTES  # over all requests, since a stranger can send a body too
 READ_SECONDS = 30  # GitHub itself has given up by then
@@ -63,7 +64,7 @@ class Webhook:
             log.warning("delivery refused", status=refusal.status, reason=str(refusal))
             self.last_refusal = time.time(), str(refusal)
             return JSONResponse({"error": str(refusal)}, refusal.status)
-        return Response(status_code=202)
+        return Response(ACKNOWLEDGEMENT, 202)
 
     async def _verified_body(self, request: Request) -> bytes:
         _limit(int(request.headers.get("content-length", 0)))

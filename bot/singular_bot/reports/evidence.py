@@ -96,12 +96,18 @@ def setback(run: Run, found: Setback) -> list[str]:
     if found.kind is SetbackKind.PARKED:  # the checklist has it
         return []
     reviewed = found.kind in (SetbackKind.CHANGES_REQUESTED, SetbackKind.ESCALATED, SetbackKind.NO_VERDICT)
+    maker_says = titled("The maker says", quote(run.summary))
     if reviewed:
-        return [titled("The checker says", quote(found.detail)), bullets([line(each) for each in found.items])]
-    argued = found.kind is SetbackKind.TESTS_CHANGED
+        return [
+            titled("The checker says", quote(found.detail)),
+            bullets([line(each) for each in found.items]),
+            maker_says,
+            _listed("Changed files", run.receipt.changed_files if run.receipt else ()),
+        ]
+    argued = found.kind in (SetbackKind.TESTS_CHANGED, SetbackKind.NO_CHANGES, SetbackKind.READONLY)
     return [
         _listed("Concerns", found.items),
-        titled("The maker says", quote(run.summary)) if argued else "",
+        maker_says if argued else "",
         titled("Failing", bullets([_failure(each) for each in found.failures])),
         folded("Gate output", log(found.detail)) if found.detail.strip() else "",
     ]

@@ -62,6 +62,13 @@ def find(session: Session, key: str) -> OutboxRow | None:
     return session.exec(select(OutboxRow).where(OutboxRow.key == key)).first()
 
 
+def last_body(session: Session, repo: Repo, number: int) -> str:
+    """What we last wrote in one of our pull requests."""
+    ours = OutboxRow.repo_key == repo.key, OutboxRow.remote_id == number, col(OutboxRow.key).startswith("pull:")
+    row = session.exec(select(OutboxRow).where(*ours).order_by(col(OutboxRow.number).desc())).first()
+    return wish.body if row and isinstance(wish := row.wish, PutPull) else ""
+
+
 def put(session: Session, repo: Repo, key: str, write: Write, priority: Priority) -> OutboxRow:
     """Replaces what was wished under this key. The same wish again costs nothing."""
     row = find(session, key)

@@ -150,7 +150,7 @@ def _account(run: Run, source: Source) -> tuple[list[str], list[str]]:
     receipt = run.receipt
     if run.status is Status.SUCCEEDED and receipt:
         cause = run.finalization_error
-        outcome = [log(cause), words.MEND_REFUSAL, _how_to_go_on(run, source)] if cause else [_where(run, receipt)]
+        outcome = [log(cause), _remedy(run), _how_to_go_on(run, source)] if cause else [_where(run, receipt)]
         summary = [evidence.warnings(receipt), *outcome, evidence.glance(run), evidence.not_verified(receipt)]
         return [*summary, source.note], [evidence.configuration_notes(run)]
 
@@ -160,6 +160,11 @@ def _account(run: Run, source: Source) -> tuple[list[str], list[str]]:
         details.append(folded(words.TEST_EDITS, log(diff, "diff")))
     summary = [" ".join(_why_stopped(run, source)), _how_to_go_on(run, source), cost, source.note]
     return summary, [*details, *plans.blocks(run), evidence.configuration_notes(run)]
+
+
+def _remedy(run: Run) -> str:
+    push = run.history.last(Pushed)
+    return words.REDO_ON_NEW_HEAD if push and push.moved and run.history.last(FollowedUp) else words.MEND_REFUSAL
 
 
 def _why_stopped(run: Run, source: Source) -> Iterator[str]:

@@ -63,6 +63,7 @@ def _publish(session: Session, run: Run, source: Source) -> None:
                 title=inert_line(run.title, TITLE_CHARACTERS) or run.kind,
                 body=pages.pull_body(run, source, receipt),
                 draft=run.history.draft is not None,
+                replaces=outbox.last_body(session, run.repo, source.pull_number) if source.pull_number else "",
                 source_number=source.number,
                 source_head=source.head if source.is_pull else None,
             )

@@ -24,6 +24,10 @@ COMMANDS = """\
 NO_RUN = "There is no run here yet. Start one with a `loop:` label or `/singular run KIND`."
 OWN_PULL = "This pull request already belongs to a run. To take it further, comment `/singular retry` with guidance."
 OLD_BUTTON = "That button belongs to an earlier state of the run, so nothing was approved. See `/singular status`."
+APPROVED_EARLY = (
+    "That approval was written before the run stopped with its present question, so nothing was approved. "
+    "Read the question, and approve again if you agree."
+)
 EMPTY_REPOSITORY = "The default branch has no commit to start from. Push one and ask again."
 BASE_GONE = "The branch that the run started from is gone, so nothing was started."
 REVIEW_NOT_FOLLOWED = (
@@ -66,10 +70,25 @@ def busy(run_id: str) -> str:
     return f"Run `{run_id}` is still working here. Wait for it, or stop it with `/singular abort`."
 
 
-def pull_is_shared(number: int) -> str:
+def overtaken(verb: str) -> str:
+    return (
+        f"Nothing was done: {code(verb)} reached Singular late, after a newer request here. "
+        "Write it again if you still want it."
+    )
+
+
+def pull_is_shared(number: int, can_build: bool) -> str:
+    way = "Comment `/singular retry` with guidance to build on them, or close" if can_build else "Merge or close"
     return (
         f"Nothing was started, since a new run would overwrite a person's commits in #{number}. "
-        "Comment `/singular retry` with guidance to build on them, or close that pull request first."
+        f"{way} that pull request first."
+    )
+
+
+def pull_is_open(number: int, kind: str) -> str:
+    return (
+        f"Nothing was started, since a new run would take the place of #{number}, which the {code(kind)} loop opened. "
+        "Comment `/singular retry` with guidance to add to it, or merge or close it and ask again."
     )
 
 
@@ -103,8 +122,9 @@ def fix_closed(number: int, merged: bool) -> str:
     return f"The change's pull request, number {number}, was {'merged' if merged else 'closed'}."
 
 
-def unlabelled(kind: str) -> str:
-    return f"The label `loop:{kind}` was removed."
+def unlabelled(kind: str, others: Sequence[str]) -> str:
+    waiting = f" To start `{others[0]}`, remove that label and add it again." if others else ""
+    return f"The label `loop:{kind}` was removed.{waiting}"
 
 
 def mended(sha: str) -> str:
@@ -124,6 +144,10 @@ def pull_refused(cause: str) -> str:
 
 def moved(sha: str) -> str:
     return f"The branch moved to `{sha[:7]}`, so this run started from there."
+
+
+def replaces(number: int) -> str:
+    return f"This run started afresh, and takes the place of the one that opened #{number}."
 
 
 def label_ignored(label: str) -> str:
@@ -208,6 +232,7 @@ TO_APPROVE = "**Commands:** `/singular approve` or `/singular retry [guidance]`"
 TO_PRESS = "Use the buttons on this check."
 MEND_CONFIGURATION = "Mend it on the default branch, then retry."
 MEND_REFUSAL = "Mend that, then retry. The work is kept, so only the publishing is repeated."
+REDO_ON_NEW_HEAD = "A retry has the work done again, on the branch as it is now."
 NO_MODEL = "No model was called, so this cost nothing."
 SHARED_BUDGET_USED = (
     "This run and the earlier ones for this branch have used up the one budget that they share. "

@@ -11,6 +11,7 @@ from singular_bot.github.errors import NotFound, NotInstalled, Rejected, unless_
 from singular_bot.github.repository import Repository
 from singular_bot.github.resources import CheckReport, CheckRun, Comment, Pull
 from singular_bot.reports import words
+from singular_bot.reports.markdown import BODY_BYTES
 from singular_engine.errors import RefusedError
 from singular_engine.model.base import Frozen
 
@@ -137,15 +138,22 @@ class PutPull(Frozen):
     source_number: int | None
     source_head: str | None  # where the source must still be, if it is a pull request
     draft: bool = False
+    replaces: str = ""  # the body that we last gave it
 
     def send(self, dispatch: Dispatch) -> Sent:
         repository = dispatch.repository
         pull = self._existing(repository) or self._create(repository)
         if not pull.is_open:
             raise RefusedError(words.pull_was_closed(pull.number))
-        if pull.body != self.body and pull.user.login == dispatch.app.login:
-            repository.update_pull(pull.number, body=self.body)
+        present = pull.body.replace("\r\n", "\n")  # as GitHub's editor saves it
+        if self.body not in present and pull.user.login == dispatch.app.login:
+            repository.update_pull(pull.number, body=self._within(present))
         return Sent(pull.number, pull.html_url)
+
+    def _within(self, present: str) -> str:
+        """What people wrote above or below our text stays. The text itself must be true of the new commit."""
+        kept = present.replace(self.replaces, self.body, 1) if self.replaces and self.replaces in present else self.body
+        return kept if len(kept.encode()) <= BODY_BYTES else self.body
 
     def _existing(self, repository: Repository) -> Pull | None:
         pulls = list(repository.pulls(self.branch, "all"))

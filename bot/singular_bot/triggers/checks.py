@@ -6,7 +6,7 @@ from sqlmodel import Session
 
 from singular_bot import sources
 from singular_bot.github.resources import Pull
-from singular_bot.intake.delivery import Effect, Later
+from singular_bot.intake.delivery import NO_INTEREST, Effect, Later
 from singular_bot.reports import words
 from singular_bot.reports.withdrawal import unfinished, withdraw
 from singular_bot.triggers.labels import PREFIX, refusal_key
@@ -44,6 +44,14 @@ class Checks:
                 raise
             return ignored("another delivery waits for this commit")
 
+    def on_ready(self, occasion: Occasion, pull: Pull) -> Effect:
+        """Its checks may have failed before it was opened, or while it was a draft."""
+        if occasion.is_echo or pull.draft or pull.from_fork or not results_at(occasion, pull.head.sha).failed:
+            return ignored(NO_INTEREST)
+        if _config(occasion).autorepair != "all":
+            return ignored("the pull request is not one to repair")
+        return self.on_finished(occasion, pull.head.sha, failed=True)
+
 
 def _on_failed(occasion: Occasion, sha: str, deadline: float) -> Effect:
     with occasion.database.read() as session:
@@ -71,11 +79,15 @@ def _on_failed(occasion: Occasion, sha: str, deadline: float) -> Effect:
     return ignored("the commit is stale, or not one to repair")
 
 
-def _wanted(occasion: Occasion, pull: Pull | None, work: Work | None) -> bool:
+def _config(occasion: Occasion) -> Config:
     try:
-        config = load_config(occasion.trusted.files)[0] if occasion.trusted else Config()
+        return load_config(occasion.trusted.files)[0] if occasion.trusted else Config()
     except ConfigurationError:  # the run is declined with this error, where someone will read it
-        config = Config()
+        return Config()
+
+
+def _wanted(occasion: Occasion, pull: Pull | None, work: Work | None) -> bool:
+    config = _config(occasion)
     if config.autorepair == "off":
         return False
     if pull is None:

@@ -8,7 +8,7 @@ from singular_bot.reports import outbox, pages, words
 from singular_bot.reports.outbox import Priority
 from singular_bot.reports.writes import React
 from singular_bot.triggers.labels import PREFIX
-from singular_bot.triggers.occasion import Occasion, ignored
+from singular_bot.triggers.occasion import Occasion, Work, ignored
 from singular_bot.triggers.starting import Ask, start
 from singular_bot.triggers.steering import Steering
 from singular_bot.triggers.syntax import Command, find_command
@@ -46,9 +46,11 @@ def _decide(occasion: Occasion, issue: Issue, command: Command) -> Effect:
         return occasion.reply(number, words.unknown_command(command.verb), "refused: no such command")
     if command.verb == "help":
         return occasion.reply(number, words.help_text(_kinds(occasion)), "helped")
-    if command.verb == "run":
-        return _run(occasion, issue, command.argument)
     work = occasion.work(number)
+    if command.verb != "status" and occasion.overtaken(work):
+        return occasion.reply(number, words.overtaken(command.verb), "refused: overtaken by a later request")
+    if command.verb == "run":
+        return _run(occasion, issue, command.argument, work)
     if work is None:
         return occasion.reply(number, words.NO_RUN, "refused: no run")
     if command.verb == "status":
@@ -59,11 +61,10 @@ def _decide(occasion: Occasion, issue: Issue, command: Command) -> Effect:
     return steering.approve() if command.verb == "approve" else steering.abort()
 
 
-def _run(occasion: Occasion, issue: Issue, argument: str) -> Effect:
+def _run(occasion: Occasion, issue: Issue, argument: str, work: Work | None) -> Effect:
     number, repository = issue.number, occasion.repository
     if not argument:
         return occasion.reply(number, words.missing_kind(_kinds(occasion)), "refused: no loop named")
-    work = occasion.work(number)
     if work and work.source.number != number:
         return occasion.reply(number, words.OWN_PULL, "refused: our own pull request")
     if work and work.under_way:

@@ -50,6 +50,8 @@ def on_labelled(occasion: Occasion, labelled: Conversation, label: Label | None)
             return "ignored: a run is working here"
 
         return note
+    if occasion.overtaken(work):
+        return ignored("overtaken by a later request")
     pull = now if isinstance(now, Pull) else None
     return start(occasion, Ask(kind, occasion.sender, number, labelled.title, as_rendered(labelled.body), pull), work)
 
@@ -58,6 +60,13 @@ def on_unlabelled(occasion: Occasion, number: int, label: Label | None) -> Effec
     work = occasion.work(number)
     if work is None or label is None or work.source.number != number or kind_of(label) != work.run.kind:
         return ignored("no run belongs to this label")
-    if occasion.repository.issue(number).has_label(label.name):
+    issue = occasion.repository.issue(number)
+    if issue.has_label(label.name):
         return ignored("the label is back")
-    return withdrawing(work, words.unlabelled(work.run.kind))
+    withdraw = withdrawing(work, words.unlabelled(work.run.kind, [each.name for each in issue.labels if kind_of(each)]))
+
+    def effect(session: Session) -> str:
+        current(session, work).source.unlabelled = True
+        return withdraw(session)
+
+    return effect

@@ -73,6 +73,11 @@ class Scene(ABC):
     @abstractmethod
     def installation_id(self) -> int: ...
 
+    @property
+    def asked_at(self) -> float:
+        """By GitHub's clock, or 0 where that is not known."""
+        return 0
+
     @abstractmethod
     def reply(self, number: int | None, body: str, outcome: str) -> Effect:
         """Answers with finished Markdown, and does nothing else."""
@@ -114,6 +119,14 @@ class Occasion(Scene):
     @property
     def installation_id(self) -> int:
         return self.event.installation.id if self.event.installation else 0
+
+    @property
+    def asked_at(self) -> float:
+        return self.event.made_at.timestamp() if self.event.made_at else 0
+
+    def overtaken(self, work: Work | None) -> bool:
+        """A delivery can be minutes late, and a request that was made after it may have been acted on by then."""
+        return work is not None and 0 < self.asked_at < work.source.asked_at
 
     @property
     def is_echo(self) -> bool:

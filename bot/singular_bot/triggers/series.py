@@ -14,7 +14,7 @@ def handed_over(work: Work) -> bool:
     """A person has the work now, and only a person starts it again."""
     run = work.run
     stopped_by_person = (run.status is Status.ABORTED or run.history.aborting is not None) and not work.source.mended
-    return work.source.dismissed or run.reason in BUDGETS or stopped_by_person
+    return work.source.dismissed or work.source.unlabelled or run.reason in BUDGETS or stopped_by_person
 
 
 def that_spent(session: Session, source: Source) -> list[str]:

@@ -71,7 +71,8 @@ def start(scene: Scene, ask: Ask, previous: Work | None) -> Effect:
         return refuse(words.BASE_GONE, "the base branch is gone")
     fix = scene.open_fix(previous.source) if previous else None
     if previous and fix and fix.head.sha != previous.source.own_tip:
-        return refuse(words.pull_is_shared(fix.number), "our pull request holds a person's commits")
+        shared = words.pull_is_shared(fix.number, can_build=previous.run.pushed is not None)
+        return refuse(shared, "our pull request holds a person's commits")
 
     run_id = control.new_run_id()
     outcome: RunSpec | Stopped
@@ -89,9 +90,16 @@ def start(scene: Scene, ask: Ask, previous: Work | None) -> Effect:
             destination = _destination(policy, ask, trusted, fix, run_id)
             outcome = _spec(scene, ask, trusted, at, policy, destination)
 
+    if previous and fix and ask.kind != previous.run.kind:
+        return refuse(words.pull_is_open(fix.number, previous.run.kind), "another loop's pull request is open")
+    if fix and not ask.automatic:
+        ask = replace(ask, note=words.replaces(fix.number))
+
     def effect(session: Session) -> str:
         source = _source(session, scene, ask, previous, run_id)
         source.installation_id = scene.installation_id
+        if not ask.automatic:
+            source.asked_at = max(source.asked_at, scene.asked_at)
         _hand_to(session, source, run_id, ask, at, keeps_pull=fix is not None)
         if isinstance(outcome, Stopped):
             title = _title(ask, ask.kind, at)
@@ -175,6 +183,7 @@ def _hand_to(session: Session, source: Source, run_id: str, ask: Ask, at: _Head,
     source.head, source.target = at.commit, at.branch
     source.branch = source.target if ask.pull or ask.number is None else None
     source.dismissed, source.mended, source.withdrawn, source.note = False, False, None, ask.note
+    source.unlabelled = False
     if not keeps_pull:
         source.pull_number, source.pull_open, source.own_tip = None, False, None
 

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from sqlmodel import Session
 
 from singular_bot.github.resources import Pull
-from singular_bot.intake.delivery import Effect
+from singular_bot.intake.delivery import Effect, Later
 from singular_bot.reports import words
+from singular_bot.reports.pages import approval_helps
 from singular_bot.triggers.occasion import Scene, Work, current
 from singular_bot.triggers.series import BUDGETS, with_budget
 from singular_bot.triggers.starting import Ask, Errand, start
@@ -18,6 +19,8 @@ from singular_engine.model.run import Reason, RunSpec
 from singular_engine.recipes.policy import load_policy
 from singular_engine.store import runs
 
+STOPPING_SECONDS = 1
+
 
 @dataclass(frozen=True)
 class Steering:
@@ -26,7 +29,15 @@ class Steering:
     thread: int | None  # where a refusal is explained
 
     def approve(self) -> Effect:
-        return self._apply("approved", lambda session, now: control.approve(session, now.run.id, self.scene.sender))
+        scene = self.scene
+
+        def accept(session: Session, now: Work) -> None:
+            question = now.run.stop if approval_helps(now.run) else None
+            if question and scene.asked_at and scene.app.at_the_latest(scene.asked_at) < question.at:
+                raise RefusedError(words.APPROVED_EARLY)
+            control.approve(session, now.run.id, scene.sender)
+
+        return self._apply("approved", accept)
 
     def abort(self) -> Effect:
         return self._apply("aborted", lambda session, now: control.abort(session, now.run.id, self.scene.sender))
@@ -34,6 +45,8 @@ class Steering:
     def retry(self, guidance: str = "") -> Effect:
         scene, source, run = self.scene, self.work.source, self.work.run
         repository = scene.repository
+        if run.status.active and run.history.aborting:
+            raise Later(STOPPING_SECONDS)
         if run.status.active:
             return scene.reply(self.thread, words.busy(run.id), "refused: still working")
         fix = scene.open_fix(source)
@@ -42,8 +55,7 @@ class Steering:
             return scene.reply(self.thread, words.closed_source(source.number), "refused: closed")
 
         moved = pull is not None and pull.head.sha != source.head and not self.work.made(pull.head.sha)
-        lost_its_pull = source.pull_number is not None and fix is None
-        if run.spec is None or lost_its_pull or (moved and not (fix and run.pushed)) or self._outdated(run.spec):
+        if run.spec is None or self._lost(fix) or (moved and not (fix and run.pushed)) or self._outdated(run.spec):
             request = "\n\n".join(filter(None, (source.request, guidance)))
             ask = Ask(run.kind, scene.sender, source.number, source.title, request, pull, errand=self._errand(fix))
             return start(scene, ask, self.work)
@@ -57,8 +69,16 @@ class Steering:
                 runs.row(session, run.id).spec = spec.model_dump(mode="json")
                 control.retry(session, run.id, scene.sender, guidance, head)
             now.source.earlier_runs, now.source.mended, now.source.withdrawn, now.source.note = [], False, None, ""
+            now.source.unlabelled = False
 
         return self._apply("retried", go_on)
+
+    def _lost(self, fix: Pull | None) -> bool:
+        """Our pull request is closed, or a person pushed to it before this run could replace an earlier change."""
+        work = self.work
+        if fix is None:
+            return work.source.pull_number is not None
+        return not (work.run.pushed or fix.head.sha == work.source.own_tip or work.made(fix.head.sha))
 
     def _errand(self, fix: Pull | None) -> Errand | None:
         """The same again, but for a branch that the last run has left behind."""
@@ -90,11 +110,13 @@ class Steering:
 
     def _apply(self, done: str, act: Callable[[Session, Work], None]) -> Effect:
         def effect(session: Session) -> str:
+            now = current(session, self.work)
             try:
-                act(session, current(session, self.work))
+                act(session, now)
             except RefusedError as error:
                 self.scene.refuse(session, self.thread, error)
                 return f"refused: {error}"
+            now.source.asked_at = max(now.source.asked_at, self.scene.asked_at)
             return f"{done} run {self.work.run.id}"
 
         return effect

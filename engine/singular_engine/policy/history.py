@@ -14,6 +14,7 @@ from singular_engine.model.events import (
     Gated,
     Interrupted,
     Made,
+    Pushed,
     Redone,
     Retried,
     Settled,
@@ -88,6 +89,16 @@ class History:
     def candidate(self) -> Made | None:
         """The maker's latest work in this round."""
         return self.round.last(Made)
+
+    @property
+    def tip(self) -> str | None:
+        """Where the published branch was last seen."""
+        for event in reversed(self.events):
+            if isinstance(event, Pushed) and not event.error:
+                return event.commit
+            if isinstance(event, FollowedUp):
+                return event.head
+        return None
 
     @property
     def draft(self) -> Settled | None:

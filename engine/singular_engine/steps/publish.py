@@ -5,7 +5,7 @@ from pathlib import Path
 
 from singular_engine.git import transfer
 from singular_engine.git.user_repository import UserRepository
-from singular_engine.model.events import FollowedUp, Made, Merged, Pushed
+from singular_engine.model.events import Made, Merged, Pushed
 from singular_engine.model.orders import Publish
 from singular_engine.shim.job import Exit, Job
 from singular_engine.steps.site import Attempt, Outcome
@@ -14,7 +14,7 @@ from singular_engine.steps.site import Attempt, Outcome
 def plan(attempt: Attempt, order: Publish) -> Job:
     site, destination = attempt.site, attempt.site.spec.destination
     objects, mirror, branch = site.workspace.objects, site.workspace.mirror, destination.branch
-    commit, expected = _proved(attempt).commit, _expected(attempt)
+    commit, expected = _proved(attempt).commit, attempt.history.tip or destination.expected
     if destination.on_host:
         (mirror.folder / f"refs/heads/{branch}.lock").unlink(missing_ok=True)  # of a git that died with an earlier try
         return site.job([transfer.keep("push", objects, mirror, commit, branch)])
@@ -41,12 +41,3 @@ def conclude(attempt: Attempt, order: Publish, ending: Exit | None) -> Outcome:
 
 def _proved(attempt: Attempt) -> Made | Merged:
     return attempt.history.last(Merged) or attempt.history.need(Made)
-
-
-def _expected(attempt: Attempt) -> str | None:
-    for event in reversed(attempt.history.events):
-        if isinstance(event, Pushed) and not event.error:
-            return event.commit
-        if isinstance(event, FollowedUp):
-            return event.head
-    return attempt.site.spec.destination.expected

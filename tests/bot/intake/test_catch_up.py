@@ -4,6 +4,7 @@ import pytest
 from starlette.responses import Response
 
 from singular_bot.intake.catch_up import CatchUp
+from singular_bot.intake.webhook import ACKNOWLEDGEMENT
 from singular_bot.web.listener import bind, listening, url_of
 
 
@@ -56,6 +57,24 @@ def test_a_relays_200_is_believed_only_from_before_the_first_look(github, catch_
 
     assert {each.status_code for each in github.deliveries[-2:]} == {200}
     assert heard() == ["the relay swallowed this"]
+
+
+def test_after_a_restore_a_request_is_not_repeated_but_a_withdrawal_is(github, repo, catch_up, say, rows):
+    catch_up.look()
+    github.clock_skew = 5
+    before = len(rows())
+    with bind("127.0.0.1", 0) as bound, listening(Response(ACKNOWLEDGEMENT, 202), bound):
+        github.hook_url = url_of(bound)
+        say("/singular run fix")
+        github.close(repo.issues[0])
+        github.drain()
+
+    assert (catch_up.look(), catch_up.look()) == (1, 0)
+
+    assert [(row.event, row.due_at is not None, row.outcome) for row in rows()[before:]] == [
+        ("issue_comment", False, "ignored: it was received before the database was restored"),
+        ("issues", True, None),
+    ]
 
 
 def test_one_unreadable_delivery_holds_up_no_other_and_is_not_forgotten(github, catch_up, say, heard):

@@ -107,3 +107,17 @@ def test_rerunning_our_whole_suite_is_a_retry(desk, github, repo):
     github.emit("check_suite", "rerequested", repo, "maintainer", lambda: {"check_suite": suite})
 
     assert [run.history.events[0].by for run in desk.hear()] == ["a failing check", "maintainer"]
+
+
+@pytest.mark.parametrize(("autorepair", "red", "starts"), [("all", True, 1), ("all", False, 0), ("labelled", True, 0)])
+@pytest.mark.parametrize("drafted", [True, False], ids=["a draft", "a branch"])
+def test_a_failure_from_before_the_pull_request_was_ready(desk, github, repo, drafted, autorepair, red, starts):
+    github.commit(repo, "main", {"singular.config.json": json.dumps({"autorepair": autorepair})})
+    head = github.commit(repo, "topic", {"a": "1"})
+    draft = github.open_pull(repo, "topic", draft=True) if drafted else None
+    (github.fail_job if red else github.pass_job)(repo, ref=head)
+    assert desk.hear() == []
+
+    github.mark_ready(draft) if draft else github.open_pull(repo, "topic")
+
+    assert len(desk.hear()) == starts

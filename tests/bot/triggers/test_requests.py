@@ -3,6 +3,7 @@
 import pytest
 
 from singular_bot.reports import words
+from tests.support.clock import backdated
 
 LOOPS = "The loops are `ci-autorepair`, `coverage-increase`, `dependency-upgrade`, `fix`, `implement`, `plan`."
 
@@ -180,3 +181,50 @@ def test_the_comment_of_a_replaced_run_says_so(desk, github, repo):
         f"<sub>`fix` · run `{desk.runs[0].id}` · started by maintainer</sub>"
     )
     assert new.startswith("**Working")
+
+
+@pytest.mark.parametrize("verb", ["abort", "retry", "approve", "run"])
+def test_a_command_that_arrives_after_a_newer_request_does_nothing(desk, github, repo, verb):
+    issue = github.open_issue(repo, "Wrong", labels=["loop:fix"])
+    [run] = desk.hear()
+
+    with backdated(github, 60):
+        github.comment(issue, f"/singular {verb} implement")
+
+    assert (
+        f"Nothing was done: `{verb}` reached Singular late, after a newer request here. "
+        "Write it again if you still want it."
+    ) in desk.said(issue)
+    assert [each.history.events for each in desk.runs] == [run.history.events]
+
+
+def test_a_label_that_arrives_after_an_abort_starts_nothing(desk, github, repo):
+    issue = github.open_issue(repo, "Wrong", labels=["loop:fix"])
+    github.comment(issue, "/singular abort")
+    desk.hear()
+
+    with backdated(github, 60):
+        github.label(issue, "loop:implement")
+
+    assert [run.kind for run in desk.hear()] == ["fix"]
+
+
+def test_a_retry_straight_after_an_abort_waits_for_the_run_to_stop(desk, github, repo):
+    issue = github.open_issue(repo, "Wrong", labels=["loop:fix"])
+    github.comment(issue, "/singular abort")
+    github.comment(issue, "/singular retry")
+
+    assert len(desk.said(issue)) <= 1
+    assert [each.payload["comment"]["body"] for each in desk.put_off] == ["/singular retry"]
+
+
+def test_removing_a_label_names_the_other_that_started_nothing(desk, github, repo):
+    issue = github.open_issue(repo, "Wrong", labels=["loop:fix"])
+    github.label(issue, "loop:implement")
+    desk.hear()
+
+    github.unlabel(issue, "loop:fix")
+
+    assert desk.hear()[0].history.events[-1].message == (
+        "The label `loop:fix` was removed. To start `loop:implement`, remove that label and add it again."
+    )

@@ -1,4 +1,5 @@
-from tests.support.runner import verdict, writes
+from tests.support.clock import backdated
+from tests.support.runner import turn, verdict, writes
 from tests.support.world import FIX, GREEN, LABEL, PROJECT, World, held
 
 
@@ -71,6 +72,36 @@ def test_an_approve_button_answers_only_for_the_tree_that_it_was_shown_with(worl
     github.press(pull.check("Singular"), "approve")
 
     assert world.settle().pr_url == world.url_of(world.fix)
+
+
+def test_an_escalation_shows_the_change_and_an_approval_from_before_it_does_not_count(world):
+    github = world.github
+    world.create(maker=[writes(FIX, say="Made it 42.")], checker=[verdict("escalate", rationale="Risky.")])
+    with backdated(github, 60):
+        issue = world.label_issue()
+    world.settle()
+    assert "**The maker says**\n\n> Made it 42.\n\n**Changed files**\n\n- `answer`" in world.said(issue)[0]
+
+    with backdated(github, 30):
+        github.comment(issue, "/singular approve")
+
+    assert (world.settle().reason, world.fixes) == ("checker-escalated", [])
+    assert world.said(issue)[-1] == (
+        "That approval was written before the run stopped with its present question, so nothing was approved. "
+        "Read the question, and approve again if you agree."
+    )
+
+    github.comment(issue, "/singular approve")
+    assert world.settle().status == "succeeded"
+
+
+def test_a_maker_that_changes_nothing_is_heard(world):
+    world.create(maker=[turn(say="Which answer do you mean?")])
+    issue = world.label_issue()
+
+    world.settle()
+
+    assert "**The maker says**\n\n> Which answer do you mean?" in world.said(issue)[0]
 
 
 def test_a_reply_that_github_keeps_waiting_holds_up_no_other_account(world):

@@ -121,3 +121,15 @@ def test_a_retry_after_a_restart_grants_the_recipes_whole_allowance(world):
 
     assert (again.id, again.status, again.spec.policy.recipe.max_turns) == (run.id, "succeeded", 3)
     assert "Do not use [redacted]" in world.prompts()[-1]
+
+
+def test_a_removed_label_starts_nothing_more_though_the_repair_is_open(world):
+    github, repo = world.github, world.create(GREEN)
+    pull = world.open_pull(labels=[LABEL])
+    run = world.settle()
+    github.unlabel(pull, LABEL)
+    world.settle()
+
+    github.commit(repo, "topic", {"more": "Work."})
+
+    assert (world.settle().id, world.fix.state) == (run.id, "open")

@@ -92,6 +92,12 @@ class Pulls(Branches):
             self._changed(pull, "edited", by, changes=changes)
 
     @atomic
+    def mark_ready(self, pull: Pull, *, by: str = MAINTAINER) -> None:
+        if pull.draft:
+            pull.draft = False
+            self._changed(pull, "ready_for_review", by)
+
+    @atomic
     def merge(self, pull: Pull, *, squash: bool = False, by: str = MAINTAINER) -> str:
         """Needs git 2.38 or later."""
         repo, user = pull.repo, self.user(by)
