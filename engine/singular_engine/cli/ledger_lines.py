@@ -70,7 +70,9 @@ def _what(event: events.Event) -> str:
             clashes = f"; in conflict: {', '.join(event.conflicts)}" if event.conflicts else ""
             return f"Merged {', '.join(event.tasks) or 'no task'}{clashes}"
         case events.Made(assembled=True):
-            return f"The plan's change has {counted(len(event.changes), 'file')}, tree {event.tree[:12]}"
+            return (
+                f"Put together on the new base: {counted(len(event.changes), 'file')} changed, tree {event.tree[:12]}"
+            )
         case events.Made():
             return f"Maker's turn: {counted(len(event.changes), 'file')} changed, tree {event.tree[:12]}"
         case events.Gated():

@@ -136,6 +136,9 @@ class Objects:
     def fork_point(self, one: str, other: str) -> str | None:
         return self.run("merge-base", one, other, allow=1).decode().strip() or None
 
+    def holds(self, tip: str, commit: str) -> bool:
+        return not self.run("rev-list", "--max-count=1", commit, f"^{tip}")
+
     def diff(self, old: str, new: str, paths: Sequence[str] = ()) -> str:
         """As a reader wants it: renames found, and binary files only named."""
         output = self.run("diff-tree", "-p", "-M", "--no-ext-diff", "--no-textconv", old, new, "--", *paths)

@@ -25,6 +25,8 @@ fi
 "${git[@]}" fetch --quiet --no-tags --no-recurse-submodules --no-write-fetch-head -- "$1" "$2"
 "${git[@]}" -c submodule.recurse=false merge --quiet --ff-only --no-autostash --no-overwrite-ignore "$2"
 """
+_IN_THE_WAY = re.compile(r"would be (?:overwritten|removed)|would lose untracked files")
+_UNFINISHED = re.compile(r"\(branch is currently checked out\)|You have not concluded your|you have unmerged files")
 _FORBIDDEN = re.compile(r"returned error: 40[34]|[Rr]epository .*not found|Permission to .* denied")
 # The branch moved between git's look at it and its update. That may be our own earlier try, or curl's repeat of this
 # one, so it takes another push to tell whose commit is there.
@@ -97,9 +99,12 @@ def refusal(output: str, branch: str) -> str | None:
     rejected = _REJECTED.search(output)
     if moved(output):
         return f"The branch {branch} holds commits that this run did not start from, so it was left alone."
-    if (start := output.find("would be overwritten")) >= 0:
-        paths = ", ".join(line.strip() for line in output[start:].splitlines() if line.startswith("\t"))
-        return f"{branch} is checked out, and moving it would overwrite your edits to {paths}. Commit or stash them."
+    if clash := _IN_THE_WAY.search(output):
+        paths = ", ".join(line.strip() for line in output[clash.end() :].splitlines() if line.startswith("\t"))
+        remedy = "Commit them, stash them or move them away."
+        return f"{branch} is checked out, and moving it would overwrite your edits to {paths}. {remedy}"
+    if _UNFINISHED.search(output):
+        return f"{branch} is checked out, with a merge, a rebase or the like under way. Finish or abort that."
     if outage(output) or _RACED.search(output) or not (rejected or _FORBIDDEN.search(output)):
         return None
     said = [line.removeprefix("remote:").strip() for line in output.splitlines() if line.startswith("remote:")]

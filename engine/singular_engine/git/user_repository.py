@@ -2,9 +2,11 @@
 
 import os
 import re
+import shutil
 import subprocess
 import tempfile
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -39,7 +41,7 @@ class UserRepository:
 
     @property
     def dirty(self) -> bool:
-        return bool(self._ask("status", "--porcelain"))
+        return bool(self._ask("status", "--porcelain", "--untracked-files=normal"))
 
     @property
     def author(self) -> Author:
@@ -78,6 +80,13 @@ class UserRepository:
         messages = self._ask("log", *wanted, *tips, "--not", *since, "--")
         return set(re.findall(rf"(?m)^{TASK_TRAILER}: (TASK-[0-9]{{4,}})\s*$", messages))
 
+    def lost_tasks(self, old: str, new: str) -> set[str]:
+        """Those that a target has lost by moving from `old` to `new`. None if it still has their work, squashed."""
+        if old == new or not (lost := self.landed_tasks([old], since=[new]) - self.landed_tasks([new], since=[old])):
+            return set()
+        squashed = self._ask("merge-tree", "--write-tree", new, old) == self._ask("rev-parse", f"{new}^{{tree}}")
+        return set() if squashed else lost
+
     def require_free(self, branch: str) -> None:
         if branch.startswith("-") or branch == "HEAD" or _git(self.root, "check-ref-format", f"h/{branch}").returncode:
             raise ConfigurationError(f"{branch!r} is not a name that git allows for a branch.")
@@ -88,32 +97,43 @@ class UserRepository:
     def snapshot(self) -> str:
         """A commit of the working tree that no branch points at, as `git stash create` makes. HEAD if it is clean."""
         head = self.head
-        if not self.dirty:
-            return head
         with tempfile.TemporaryDirectory() as scratch:
             env = {"GIT_INDEX_FILE": f"{scratch}/index"}
-            self._need("read-tree", head, env=env)
+            with suppress(FileNotFoundError):  # a clone that was never checked out has none
+                shutil.copy2(self.root / self._ask("rev-parse", "--git-path", "index"), env["GIT_INDEX_FILE"])
+            self._need("update-index", "-z", "--index-info", env=env, stdin="".join(self._overlooked()))
             self._need("add", "--all", env=env)
             tree = self._need("write-tree", env=env)
+        if tree == self._ask("rev-parse", f"{head}^{{tree}}"):
+            return head
         who = identity("Singular", "Singular")
         return self._need("commit-tree", "--no-gpg-sign", tree, "-p", head, "-m", "Uncommitted changes", env=who)
+
+    def _overlooked(self) -> Iterator[str]:
+        """Index entries whose edits git has been told to pass over. Entering them again drops that mark."""
+        for line in self._ask("ls-files", "-z", "-v", "--stage").split("\0")[:-1]:
+            mark, entry = line[0], line[2:]
+            if mark == "h" or (mark in "Ss" and os.path.lexists(self.root / entry.partition("\t")[2])):
+                yield f"{entry}\0"
 
     def _ask(self, *arguments: str) -> str:
         return _git(self.root, *arguments).stdout.removesuffix("\n")
 
-    def _need(self, *arguments: str, env: dict[str, str]) -> str:
-        done = _git(self.root, *arguments, env=env)
+    def _need(self, *arguments: str, env: dict[str, str], stdin: str = "") -> str:
+        done = _git(self.root, *arguments, env=env, stdin=stdin)
         if done.returncode:
             raise ConfigurationError(f"git {arguments[0]} failed: {done.stderr.strip()}")
         return done.stdout.strip()
 
 
-def _git(folder: Path, *arguments: str, env: dict[str, str] | None = None) -> "subprocess.CompletedProcess[str]":
+def _git(
+    folder: Path, *arguments: str, env: dict[str, str] | None = None, stdin: str = ""
+) -> "subprocess.CompletedProcess[str]":
     try:
         return subprocess.run(
             ("git", "-C", folder, "--no-optional-locks", *arguments),
             env=os.environ | (env or {}),
-            stdin=subprocess.DEVNULL,
+            input=stdin,
             capture_output=True,
             text=True,
             errors="surrogateescape",

@@ -55,11 +55,12 @@ class FollowedUp(Entry):
 
 
 class Redone(Entry):
-    """An accepted task did not survive its merge, and starts again from the target as it is now."""
+    """A task starts again from the target as it is now: it did not survive its merge, or its old start was red."""
 
     kind: Literal["redo"] = "redo"
     head: str
     setback: Setback
+    keeps_work: bool = False  # the host moves the work onto `head`, and no maker is asked to
 
 
 class Refused(Entry):
@@ -147,7 +148,7 @@ class Made(Entry):
     touches_tests: bool = False
     adds_tests: bool = False
     left_out: tuple[str, ...] = ()  # nested repositories, which a commit cannot hold
-    assembled: bool = False  # from a graph's tasks, by the host: no maker's turn
+    assembled: bool = False  # from earlier work, by the host: no maker's turn
     conflicts: tuple[str, ...] = ()
 
 
@@ -191,11 +192,12 @@ class Proposed(Entry):
 class Merged(Entry):
     kind: Literal["merge"] = "merge"
     tasks: tuple[str, ...]
-    conflicts: dict[str, tuple[str, ...]] = {}  # the tasks that were left out, with the paths
+    conflicts: dict[str, tuple[str, ...]] = {}  # the tasks left out, with the paths; none if its start is gone
     commit: str
     tree: str
     gate: Gate
     proved: bool = False  # a task has already passed this gate with this tree
+    borrowed: bool = False  # the project has no gate here, so the tasks' own commands stand in
 
 
 class Pushed(Entry):

@@ -8,6 +8,7 @@ from singular_engine.model.gate import Gate
 MOST_TASKS = 20_000
 MOST_NODES = 2_000
 NOT_READY = "not-ready"
+OFF_TARGET = "off-target"  # integrated, into a history that the target no longer has
 
 
 class Card(Frozen):

@@ -13,7 +13,6 @@ from collections.abc import Callable
 from singular_engine.model.events import (
     Blocked,
     Delivered,
-    Made,
     Moved,
     Prepared,
     Pushed,
@@ -77,11 +76,11 @@ def _make(facts: Facts) -> Action | None:
     """The first turn of a round, or the turn that a person's guidance asks for. The decider orders the others."""
     stint = facts.history.stint
     retried = stint.last(Retried)
-    guided = retried is not None and retried.guidance != "" and stint.last(Made) is None
+    guided = retried is not None and retried.guidance != "" and not stint.turns
     if facts.history.candidate is not None:
         return Start(Make()) if guided else None
     opening = facts.history.round.events[0]
-    if isinstance(opening, Settled):
+    if isinstance(opening, Settled) or (isinstance(opening, Redone) and opening.keeps_work):
         return Start(Assemble())
     return Start(Make(setback=opening.setback if isinstance(opening, Redone) else None))
 

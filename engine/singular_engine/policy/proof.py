@@ -60,7 +60,8 @@ def _within_bounds(facts: Facts, made: Made) -> Shortfall | None:
         message = "The change holds what looks like a secret, so it was neither reviewed nor pushed."
         return Setback(kind=SetbackKind.SECRET, message=message, items=made.secrets)
     if made.protected:
-        message = "The change touches files that are read-only."
+        misnamed = " So is any whose name is not UTF-8." if any("\\x" in path for path in made.protected) else ""
+        message = f"The change touches files that are read-only.{misnamed}"
         return Setback(kind=SetbackKind.READONLY, message=message, items=made.protected)
     if made.conflicts:
         message = "The base branch has moved on, and these files now hold conflict markers."

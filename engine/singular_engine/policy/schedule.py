@@ -1,7 +1,7 @@
 """What a graph should start next, and why everything else stands still. One pure function, linear in the graph."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from singular_engine.model.graph import Card, Node, NodeState, TaskState, Why
@@ -11,7 +11,7 @@ from singular_engine.text import some
 HOLDS_FILES = (TaskState.RUNNING, TaskState.ACCEPTED)
 GIVEN_UP = (TaskState.CANCELLED, TaskState.SUPERSEDED)
 _NAMED = 5
-BLOCKING = ("unknown-dependency", "cycle", "dependency-given-up")
+BLOCKING = ("unknown-dependency", "cycle", "dependency-given-up", "dependency-off-target")
 """The reasons that no amount of waiting removes."""
 
 
@@ -20,6 +20,7 @@ class Task:
     card: Card
     state: TaskState
     granted: tuple[str, ...] = ()  # files that the decider has added to its scope
+    off_target: bool = False
 
     @property
     def lease(self) -> tuple[str, ...]:
@@ -119,7 +120,7 @@ def _frontier(graph: Graph, decided: Schedule, slots: int) -> None:
     leases = _Leases(task for task in tasks.values() if task.state in HOLDS_FILES)
     for id in sorted((id for id in needs if tasks[id].state is TaskState.READY), key=lambda id: (-height[id], id)):
         why = (
-            _given_up(needs[id], tasks)
+            _never_met(needs[id], tasks)
             or _unmet(needs[id], tasks, needs, tangled.get(id))
             or graph.no_turns
             or leases.clash(tasks[id])
@@ -132,10 +133,16 @@ def _frontier(graph: Graph, decided: Schedule, slots: int) -> None:
             leases.take(tasks[id])
 
 
-def _given_up(depends_on: Iterable[str], tasks: Mapping[str, Task]) -> Why | None:
+def _never_met(depends_on: Collection[str], tasks: Mapping[str, Task]) -> Why | None:
     if gone := [id for id in depends_on if id in tasks and tasks[id].state in GIVEN_UP]:
         message = f"It depends on {gone[0]}, which is {tasks[gone[0]].state}. Change its dependencies."
         return Why(reason="dependency-given-up", message=message)
+    if lost := [id for id in depends_on if id in tasks and tasks[id].off_target]:
+        message = (
+            f"It depends on {lost[0]}, whose merge is no longer on the target. "
+            "Merge that there again, or remove the dependency."
+        )
+        return Why(reason="dependency-off-target", message=message)
     return None
 
 

@@ -15,6 +15,8 @@ _RED_TARGET = (
     "The project's gate already fails on the target, so no task was blamed or redone. "
     "Mend it there, or acknowledge its failures with `singular gate baseline`."
 )
+_CONFLICT = "The change conflicts with work that has reached the target since it started."
+_START_GONE = "The target no longer holds the commit that the change started from."
 
 
 @dataclass
@@ -58,7 +60,7 @@ def progress(spec: RunSpec, history: History) -> Progress:
     for event in history:
         if isinstance(event, Merged):
             for task, paths in event.conflicts.items():
-                message = "The change conflicts with work that has reached the target since it started."
+                message = _CONFLICT if paths else _START_GONE
                 _reject(now, task, Setback(kind=SetbackKind.CONFLICT, message=message, items=paths))
             now.trying = event if event.tasks or not event.conflicts else None
         elif isinstance(event, Moved):  # merging again brings the commits to the new host; what was gated stays known
@@ -71,14 +73,17 @@ def progress(spec: RunSpec, history: History) -> Progress:
             _land(now, now.trying)
         if now.trying:
             seen = readings.get((now.trying.tree, now.trying.gate.sha256), [])
-            _judge(now, spec, now.trying, seen, passes_needed(history))
+            _judge(now, now.trying, seen, passes_needed(history))
     return now
 
 
-def _judge(now: Progress, spec: RunSpec, merged: Merged, readings: list[Reading], passes: int) -> None:
+def _judge(now: Progress, merged: Merged, readings: list[Reading], passes: int) -> None:
     red = next((reading for reading in readings if not reading.outcome.green), None)
     now.green = red is None and (merged.proved or len(readings) >= passes)
-    if not merged.tasks and (red or now.green):
+    if not merged.tasks and merged.borrowed and now.accused:  # the target has no gate that it could fail
+        now.trying = None
+        _reject(now, *now.accused)
+    elif not merged.tasks and (red or now.green):
         now.trying, now.tip_is_green = None, now.green
         if now.green and now.accused:
             _reject(now, *now.accused)
@@ -87,9 +92,7 @@ def _judge(now: Progress, spec: RunSpec, merged: Merged, readings: list[Reading]
         if len(merged.tasks) == 1:
             message = "The change passed alone, but the gate fails once it is merged with the target."
             setback = Setback(kind=SetbackKind.RED_MERGE, message=message, failures=red.failures, detail=red.excerpt)
-            # A task that passed this same gate on its own base shows that the gate could pass.
-            passed = any(car.task in merged.tasks and car.gate.commands == merged.gate.commands for car in spec.cars)
-            if passed or now.tip_is_green:
+            if now.tip_is_green:
                 _reject(now, merged.tasks[0], setback)
             else:
                 now.accused = merged.tasks[0], setback

@@ -214,4 +214,4 @@ def _doing(order: Order, history: History) -> tuple[Status, str]:
         case Merge():
             return Status.RUNNING, "Merging accepted tasks."
         case Assemble():
-            return Status.RUNNING, "Merging the plan's work with the base branch."
+            return Status.RUNNING, "Merging the work with the base branch."

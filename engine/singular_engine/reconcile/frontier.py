@@ -7,11 +7,13 @@ from typing import Any
 from sqlmodel import Session
 
 from singular_engine.model.documents import GateEvidence, GateResult
-from singular_engine.model.events import Completed, Event, Made, Prepared, Redone, Retried, Started
+from singular_engine.model.events import Completed, Event, Gated, Made, Prepared, Redone, Retried, Started
 from singular_engine.model.graph import Car, Card, Node, NodeState, TaskState, Why
+from singular_engine.model.orders import Purpose
 from singular_engine.model.run import RunSpec
-from singular_engine.model.setback import Setback
+from singular_engine.model.setback import Setback, SetbackKind
 from singular_engine.policy import duties
+from singular_engine.policy.history import History
 from singular_engine.policy.schedule import Graph, Schedule, schedule
 from singular_engine.schemas import to_json
 from singular_engine.store import graphs, ledger
@@ -20,6 +22,7 @@ from singular_engine.store.tables import CardRow, GraphRow, NodeRow, RunRow, Tas
 SCHEDULER = "the scheduler"
 _TASKS_SHOWN_TO_A_PLANNER = 200
 _REWRITTEN = "The task has been edited since your last turn. Bring the work in line with what it says now."
+_RED_START = Setback(kind=SetbackKind.RED_GATE, message="The gate failed where it started, and the target has moved.")
 
 
 def actuate(session: Session, run: RunRow, graph: GraphRow, slots: int, hold: Why | None) -> Schedule:
@@ -83,14 +86,17 @@ def _start_worker(session: Session, run: RunRow, graph: GraphRow, spec: RunSpec,
     if (task := session.get(TaskRow, (run.id, row.id))) is None:
         _begin(session, run, row.id, duties.worker(spec, run.id, card, tip))
     else:
-        # Kept work stays on the commit that it started from. The task's file may have been mended meanwhile.
+        # Kept work stays on the commit that it started from, unless that is red. Its file may have been mended.
         before = RunSpec.model_validate(task.spec)
-        keeps_work = row.redo is None and ledger.history(session, run.id, row.id).candidate is not None
-        after = duties.worker(spec, run.id, card, before.head if keeps_work else tip)
-        task.spec = after.model_dump(mode="json")
+        history = ledger.history(session, run.id, row.id)
+        resume = ledger.parse(row.resume) if row.resume else Retried(by=SCHEDULER)
+        keeps_work = row.redo is None and history.candidate is not None
         entries: list[Event] = [Redone(head=tip, setback=Setback.model_validate(row.redo))] if row.redo else []
-        if row.resume or not entries:
-            resume = ledger.parse(row.resume) if row.resume else Retried(by=SCHEDULER)
+        if keeps_work and isinstance(resume, Retried) and tip != before.head and _started_red(history):
+            entries.append(Redone(head=tip, setback=_RED_START, keeps_work=True))
+        after = duties.worker(spec, run.id, card, before.head if keeps_work and not entries else tip)
+        task.spec = after.model_dump(mode="json")
+        if row.resume or not row.redo:
             if keeps_work and after.request != before.request and isinstance(resume, Retried):
                 resume = resume.model_copy(update={"guidance": resume.guidance or _REWRITTEN})  # which asks for a turn
             entries.append(resume)
@@ -98,6 +104,11 @@ def _start_worker(session: Session, run: RunRow, graph: GraphRow, spec: RunSpec,
             ledger.tell(session, run, task, entry)
     graphs.move(row, TaskState.RUNNING)
     row.redo = row.resume = None
+
+
+def _started_red(history: History) -> bool:
+    before = [gated for gated in history.round.all(Gated) if gated.purpose is Purpose.BEFORE]
+    return bool(before) and not before[-1].reading.outcome.green
 
 
 def _begin(session: Session, run: RunRow, task_id: str, spec: RunSpec) -> TaskRow:

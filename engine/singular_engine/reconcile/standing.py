@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from sqlmodel import Session
+from sqlmodel import Session, select
 
 from singular_engine import control, graph_control
 from singular_engine.errors import ConfigurationError
@@ -57,12 +57,15 @@ class Standing:
             with self.database.read() as session:
                 graph = session.get(GraphRow, STANDING_RUN) or GraphRow(run_id=STANDING_RUN)
                 seen, landings = dict(graph.tips), graph.landings
+                stored = session.exec(select(RunRow.spec).where(RunRow.id == STANDING_RUN)).first()
                 known, named = task_files.stamps(session, STANDING_RUN), graphs.targets(session, STANDING_RUN)
             found = task_files.read(self.repository.root, known)
             named |= self._usable_targets(found, beside={*named, spec.destination.branch})
             create = depth is Depth.ACTUATE and not graph.stopped and bool(known or found.stamps or found.nodes)
             tips = {name: self._tip(name, spec.head, create) for name in {*named, spec.destination.branch}}
             landed = self.repository.landed_tasks({*tips.values()} - {*seen.values()}, since=seen.values())
+            was = stored and seen.get(RunSpec.model_validate(stored).destination.branch)
+            lost = self.repository.lost_tasks(was, tips[spec.destination.branch]) if was else set()
             hold = disk_hold(self.settings, free_mb(self.settings))
             with self.database.write() as session:
                 run, graph = self._rows(session)
@@ -70,6 +73,7 @@ class Standing:
                     continue
                 run.spec, graph.tips = spec.model_dump(mode="json"), tips
                 task_files.apply(session, run, graph, found, landed)
+                task_files.follow_target(session, run.id, landed, lost)
                 import_staged(session, run)
                 slots = self.settings.max_concurrent
                 if depth is Depth.ACTUATE:

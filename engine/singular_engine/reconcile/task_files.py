@@ -9,7 +9,7 @@ from sqlmodel import Session, col, select
 
 from singular_engine.errors import ConfigurationError
 from singular_engine.model.events import Aborted
-from singular_engine.model.graph import MOST_TASKS, NOT_READY, Card, Node, TaskState
+from singular_engine.model.graph import MOST_TASKS, NOT_READY, OFF_TARGET, Card, Node, TaskState
 from singular_engine.model.run import RunSpec
 from singular_engine.policy.schedule import GIVEN_UP, HOLDS_FILES
 from singular_engine.recipes.listing import Listing
@@ -102,11 +102,21 @@ def apply(session: Session, run: RunRow, graph: GraphRow, found: Found, landed: 
     graph.problems = found.problems
 
 
+def follow_target(session: Session, run_id: str, landed: Collection[str], lost: Collection[str]) -> None:
+    """A `lost` task stays integrated, since its work may have been taken elsewhere, but nothing is built on it."""
+    for row in graphs.cards(session, run_id, TaskState.INTEGRATED) if landed or lost else ():
+        if row.id in landed:
+            graphs.move(row, TaskState.INTEGRATED)
+        elif row.id in lost:
+            graphs.move(row, TaskState.INTEGRATED, "Its merge is no longer on the target.", OFF_TARGET)
+
+
 def obey_file(row: CardRow) -> None:
     """Only `Status: ready` lets a task go on. What has landed stays landed, whatever its file says."""
     status = row.card.get("status", "ready")
     if row.landed:
-        graphs.move(row, TaskState.INTEGRATED)
+        if row.reason != OFF_TARGET:
+            graphs.move(row, TaskState.INTEGRATED)
     elif status == _MALFORMED:
         graphs.move(row, TaskState.BLOCKED, row.text, _MALFORMED)
     elif status in _STATES:

@@ -1,4 +1,4 @@
-"""Makes a plan's finished work into one change on the base as it now is, to be proved like any maker's."""
+"""Makes earlier work into one change on the base as it now is, to be proved like any maker's."""
 
 from singular_engine.model.events import Made, Prepared, Settled
 from singular_engine.model.orders import Assemble
@@ -8,12 +8,17 @@ from singular_engine.steps.site import Attempt, Outcome
 
 
 def plan(attempt: Attempt, order: Assemble) -> Outcome:
-    site, settled = attempt.site, attempt.history.need(Settled)
-    tree, conflicts = site.workspace.objects.merge(attempt.history.need(Prepared).commit, settled.commit)
-    lines = ["Done:", *(f"- {each}" for each in settled.done)]
-    if settled.left:
-        lines += ["", "Not done:", *(f"- {each}" for each in settled.left)]
-    made = committing.commit(attempt, tree, "\n".join(lines))
+    site, history, objects = attempt.site, attempt.history, attempt.site.workspace.objects
+    start = history.need(Prepared)
+    if isinstance(settled := history.round.events[0], Settled):
+        base, work, summary = start.commit, settled.commit, _summary(settled)
+    else:
+        # With the old start as their common parent, only the task's own change is carried over.
+        kept = history.need(Made)
+        base = objects.commit(start.tree, f"{kept.commit}^", "The new start", site.spec.author, attempt.created_at)
+        work, summary = kept.commit, kept.summary
+    tree, conflicts = objects.merge(base, work)
+    made = committing.commit(attempt, tree, summary)
     if isinstance(made, Made):
         made = made.model_copy(update={"assembled": True, "conflicts": tuple(map(site.clean, conflicts))})
     return Outcome(made)
@@ -21,3 +26,10 @@ def plan(attempt: Attempt, order: Assemble) -> Outcome:
 
 def conclude(attempt: Attempt, order: Assemble, ending: Exit | None) -> Outcome:
     return plan(attempt, order)
+
+
+def _summary(settled: Settled) -> str:
+    lines = ["Done:", *(f"- {each}" for each in settled.done)]
+    if settled.left:
+        lines += ["", "Not done:", *(f"- {each}" for each in settled.left)]
+    return "\n".join(lines)

@@ -33,8 +33,12 @@ def _merge(attempt: Attempt, order: Merge) -> Outcome:
     site, objects = attempt.site, attempt.site.workspace.objects
     objects.create(borrowing=site.workspace.mirror)
     cars, tip = {car.task: car for car in site.spec.cars}, order.onto
-    merged, conflicts = [], {}
+    merged: list[Car] = []
+    conflicts: dict[str, tuple[str, ...]] = {}
     for car in map(cars.__getitem__, order.tasks):
+        if not objects.holds(order.onto, f"{car.commit}^"):  # merging would bring back what a person took out
+            conflicts[car.task] = ()
+            continue
         tree, clashes = objects.merge(tip, car.commit)
         if clashes:
             conflicts[car.task] = tuple(map(site.clean, clashes))
@@ -43,7 +47,7 @@ def _merge(attempt: Attempt, order: Merge) -> Outcome:
         tip = objects.commit(tree, tip, message, site.spec.author, attempt.created_at, merging=car.commit)
         merged.append(car)
     try:
-        gate = _gate(site, [*map(cars.__getitem__, order.landed), *merged], tip)
+        gate, borrowed = _gate(site, [*map(cars.__getitem__, order.landed), *merged], tip)
     except ConfigurationError as error:
         return Outcome(Blocked(reason=Reason.INVALID_CONFIGURATION, message=str(error)))
     tree = objects.tree_of(tip)
@@ -51,16 +55,19 @@ def _merge(attempt: Attempt, order: Merge) -> Outcome:
         (car.tree, car.gate.commands, car.gate.prewarm) == (tree, gate.commands, gate.prewarm) for car in merged
     )
     tasks = tuple(car.task for car in merged)
-    return Outcome(Merged(tasks=tasks, conflicts=conflicts, commit=tip, tree=tree, gate=gate, proved=proved))
+    return Outcome(
+        Merged(tasks=tasks, conflicts=conflicts, commit=tip, tree=tree, gate=gate, proved=proved, borrowed=borrowed)
+    )
 
 
-def _gate(site: Site, cars: list[Car], commit: str) -> Gate:
-    """The project's gate, and the commands that the merged tasks name for themselves."""
+def _gate(site: Site, cars: list[Car], commit: str) -> tuple[Gate, bool]:
+    """The project's gate with the commands that the merged tasks name for themselves, and whether it has only those."""
     own = [GateCommand(run=command) for command in dict.fromkeys(car.own_command for car in cars) if command]
     try:
         gate = prepare.own_gate(site, commit)
     except ConfigurationError:  # the project has none, or none yet
         if not (own := own or [command for car in site.spec.cars[:1] for command in car.gate.commands]):
             raise
-        return site.spec.cars[0].gate.model_copy(update={"commands": tuple(own)})
-    return gate.model_copy(update={"commands": (*gate.commands, *(each for each in own if each not in gate.commands))})
+        return site.spec.cars[0].gate.model_copy(update={"commands": tuple(own)}), True
+    added = (each for each in own if each not in gate.commands)
+    return gate.model_copy(update={"commands": (*gate.commands, *added)}), False

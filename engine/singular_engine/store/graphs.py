@@ -5,7 +5,7 @@ from sqlalchemy.orm import defer
 from sqlmodel import Session, col, or_, select
 
 from singular_engine.model.events import Approved, Retried
-from singular_engine.model.graph import Board, Card, Node, NodeLine, NodeState, TaskLine, TaskState, Why
+from singular_engine.model.graph import OFF_TARGET, Board, Card, Node, NodeLine, NodeState, TaskLine, TaskState, Why
 from singular_engine.model.run import GOAL_TASK, RunSpec, Status
 from singular_engine.policy.schedule import BLOCKING, Graph, Part, Schedule, Task, schedule
 from singular_engine.store.tables import CardRow, GraphRow, NodeRow, RunRow, TaskRow
@@ -90,9 +90,10 @@ def facts(session: Session, run: RunRow, graph: GraphRow, slots: int, hold: Why 
     elif not hold and spent_out(run):
         no_turns = Why(reason="cost-budget", message="The budget that the tasks share is spent.")
     columns = select(CardRow.id, CardRow.card, CardRow.state, CardRow.granted).where(CardRow.run_id == run.id)
+    off_target = set(session.exec(select(CardRow.id).where(CardRow.run_id == run.id, CardRow.reason == OFF_TARGET)))
     return Graph(
         tasks={
-            id: Task(Card.model_validate(card), TaskState(state), tuple(granted))
+            id: Task(Card.model_validate(card), TaskState(state), tuple(granted), id in off_target)
             for id, card, state, granted in session.exec(columns.order_by(col(CardRow.id)))
         },
         parts={

@@ -154,6 +154,16 @@ def test_read_only_files_get_two_strikes_and_then_a_person(local):
     assert local.call("approve", run["id"]).returncode == 2
 
 
+def test_a_name_that_is_not_utf8_goes_back_with_that_cause(local):
+    local.script(maker=[turn("echo 42 > answer; touch $(printf 'caf\\351')"), turn("rm caf*")])
+
+    run = local.run()
+
+    assert (run.outcome, run["turnCount"]) == (("succeeded", None), 2)
+    setback = run.entries("decision")[0]["detail"]["setback"]
+    assert (setback["items"], "name is not UTF-8" in setback["message"]) == (["caf\\xe9"], True)
+
+
 def test_a_runner_in_the_repository_is_the_users_copy_and_no_agent_may_change_it(local):
     local.script(maker=[turn("echo 42 > answer; echo >> tools/agent"), turn("git show HEAD:tools/agent > tools/agent")])
     local.commit({"tools/agent": "#!/bin/sh\nexit 9\n"})

@@ -1,0 +1,142 @@
+"""A target that a person breaks, mends, rewrites or is busy with."""
+
+import subprocess
+
+import pytest
+
+from tests.support.graph import TARGET
+from tests.support.runner import turn, writes
+
+
+@pytest.fixture
+def on_main(project):
+    project.configure(targetBranch="main")
+    project.commit({})
+    return project
+
+
+def by_hand(project, files):
+    project.write(files)
+    project.git("add", "--", *files)
+    project.git("commit", "--quiet", "--message", "Edit", "--", *files)
+
+
+def test_no_task_is_blamed_for_a_target_that_broke_after_it_started(on_main):
+    on_main.task(1, ["a"])
+    on_main.actuate()
+    by_hand(on_main, {"other": "broken\n"})
+
+    board = on_main.auto()
+
+    assert (board.states, board.task(1)["reason"]) == ({1: "accepted"}, "target-blocked")
+    assert "already fails on the target" in board.task(1)["message"]
+
+    by_hand(on_main, {"other": "mended\n"})
+
+    assert (on_main.auto().states, len(on_main.prompts_of(1))) == ({1: "integrated"}, 1)
+
+
+def test_with_no_gate_of_the_projects_own_the_target_is_never_at_fault(on_main):
+    on_main.configure(gateCommand=None)
+    on_main.task(1, ["a"], does=[writes({"a": "1\n"}), writes({"a": "2\n"})], Gate_command="cmp a wanted")
+    by_hand(on_main, {"wanted": "1\n"})
+    on_main.actuate()
+    by_hand(on_main, {"wanted": "2\n"})
+
+    assert (on_main.auto().states, on_main.on_target("a", "main")) == ({1: "integrated"}, "2")
+
+
+@pytest.mark.parametrize("mend", [("revert", "--no-edit", "HEAD"), ("reset", "--hard", "HEAD~")])
+def test_a_task_parked_on_a_red_start_takes_its_work_to_the_mended_target_for_no_turn(on_main, mend):
+    on_main.recipe("implement", maxTurns=1)
+    by_hand(on_main, {"other": "broken\n"})
+    on_main.task(1, ["a"])
+    assert on_main.auto().states == {1: "parked"}
+
+    on_main.git(*mend)
+    on_main.call("unpark", "TASK-0001")
+
+    assert (on_main.auto().states, len(on_main.prompts_of(1))) == ({1: "integrated"}, 1)
+    assert on_main.git("ls-tree", "--name-only", "main", "a", "other") == "a"
+
+
+def test_guidance_reaches_a_task_that_is_taken_to_the_mended_target(on_main):
+    on_main.recipe("implement", maxTurns=1)
+    by_hand(on_main, {"other": "broken\n"})
+    on_main.task(1, ["a"], does=[writes({"a": "1\n"}), turn("cat other >> a")])
+    on_main.auto()
+
+    by_hand(on_main, {"other": "mended\n"})
+    on_main.call("unpark", "TASK-0001", "Add the other file.")
+
+    assert (on_main.auto().states, on_main.on_target("a", "main")) == ({1: "integrated"}, "1\nmended")
+    assert "Add the other file." in on_main.prompts_of(1)[1]
+
+
+def test_a_merge_does_not_bring_back_a_commit_that_was_taken_out(on_main):
+    by_hand(on_main, {"regretted": "x\n"})
+    on_main.task(1, ["a"], does=[writes({"a": "1\n"})] * 2)
+    on_main.actuate()
+    on_main.git("reset", "--hard", "HEAD~")
+
+    assert on_main.auto().states == {1: "integrated"}
+    assert on_main.git("ls-tree", "--name-only", "main", "a", "regretted") == "a"
+    assert "no longer holds the commit that the change started from" in on_main.prompts_of(1)[1]
+
+
+@pytest.mark.parametrize("target", [TARGET, "another"])
+def test_nothing_is_built_on_a_task_that_the_target_has_lost(project, target):
+    project.task(1, ["a"])
+    project.auto()
+    landed = project.git("rev-parse", TARGET)
+    if target == TARGET:
+        project.git("branch", "--delete", "--force", TARGET)
+    project.configure(targetBranch=target)
+    project.task(2, ["b"], after=[1], does=[turn("cp a b")])
+
+    project.auto()
+    project.task(1, ["a"], Note="Edited.")
+    board = project.auto()
+
+    assert (board.states, board.exit_code) == ({1: "integrated", 2: "blocked"}, 3)
+    assert [task["reason"] for task in board["tasks"]] == ["off-target", "dependency-off-target"]
+
+    project.git("branch", "--force", target, landed)
+
+    assert [task["reason"] for task in project.auto()["tasks"]] == [None, None]
+    assert project.on_target("b", target) == "1"
+
+
+def test_a_target_that_was_squashed_and_deleted_has_lost_nothing(project):
+    project.task(1, ["a"])
+    project.auto()
+    project.git("merge", "--squash", TARGET)
+    project.git("commit", "--quiet", "--message", "Take the work")
+    project.git("branch", "--delete", "--force", TARGET)
+    project.task(2, ["b"], after=[1], does=[turn("cp a b")])
+
+    assert project.auto().states == {1: "integrated", 2: "integrated"}
+
+
+UNFINISHED = "main is checked out, with a merge, a rebase or the like under way. Finish or abort that."
+
+
+@pytest.mark.parametrize(
+    ("doing", "said"),
+    [
+        ("echo a/ >> .git/info/exclude; mkdir a; echo mine > a/kept", "would overwrite your edits to a. Commit them"),
+        ("GIT_SEQUENCE_EDITOR='sed -i s/^pick/edit/' git rebase --autostash -i --root", UNFINISHED),
+        ("git merge --no-ff --no-commit $(git commit-tree -p HEAD -m Side HEAD^{tree})", UNFINISHED),
+    ],
+)
+def test_a_target_that_is_in_use_says_what_is_in_the_way(on_main, doing, said):
+    on_main.task(1, ["a"])
+    on_main.commit({})
+    on_main.actuate()
+    subprocess.run(("sh", "-ec", doing), cwd=on_main.root, env=on_main.env, check=True)
+    on_main.git("checkout", "main", "--", ".")
+
+    board = on_main.auto()
+
+    assert board.states == {1: "accepted"}
+    assert said in board.task(1)["message"]
