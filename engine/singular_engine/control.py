@@ -84,6 +84,12 @@ def retry(session: Session, run_id: str, by: str, guidance: str = "", head: str 
 
 def _on_new_head(run: Run, by: str, head: str, guidance: str, published: bool) -> FollowedUp:
     """Work that was made on an older commit can never be pushed, so what was asked for is asked again."""
+    pushed = run.pushed
+    if pushed and History(tuple(each for each in run.history if each.seq <= pushed.seq)).draft:
+        raise RefusedError(
+            f"The branch of run {run.id} has moved to {head[:7]}, and the rest of a plan cannot be built on that. "
+            f"Put the branch back at {pushed.commit[:7]} and retry, or merge the draft and start a new run."
+        )
     unmet = History(()) if published else run.history.round
     asked = unmet.last(FollowedUp)
     earlier = (asked.request, *(each.guidance for each in unmet.all(Retried))) if asked else ()

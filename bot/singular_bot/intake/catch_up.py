@@ -3,7 +3,9 @@
 import json
 import threading
 import time
+from collections.abc import Mapping
 from itertools import takewhile
+from typing import Any
 
 import structlog
 from sqlmodel import select
@@ -16,13 +18,24 @@ from singular_bot.github.resources import LoggedDelivery
 from singular_bot.intake.recorder import Arrival, Recorder
 from singular_bot.intake.webhook import ACKNOWLEDGEMENT
 from singular_bot.lead import Leads, alone
+from singular_bot.triggers.syntax import find_command
 from singular_engine.store.database import Database, DatabaseDownError
 
 OVERLAP_SECONDS = 15 * 60  # a delivery can take minutes to show in the log
 MAX_UNREADABLE = 5  # in one pass
 STOP_SECONDS = 1
 FORGOTTEN = "ignored: it was received before the database was restored"
-HARMLESS_TWICE = ("closed", "reopened", "deleted", "unlabeled", "removed", "suspend", "renamed", "transferred")
+HARMLESS_TWICE = (
+    "closed",
+    "reopened",
+    "deleted",
+    "unlabeled",
+    "synchronize",
+    "removed",
+    "suspend",
+    "renamed",
+    "transferred",
+)
 
 log = structlog.get_logger()
 
@@ -108,7 +121,7 @@ class CatchUp:
             if exchange.payload is None:
                 return False
             arrival = Arrival.read(delivery.guid, delivery.event, json.dumps(exchange.payload).encode())
-            if exchange.answer == ACKNOWLEDGEMENT and exchange.payload.get("action") not in HARMLESS_TWICE:
+            if exchange.answer == ACKNOWLEDGEMENT and not _harmless_twice(delivery.event, exchange.payload):
                 self._pass_over(arrival)
                 return False
             self._recorder.record(arrival).result()
@@ -124,6 +137,14 @@ class CatchUp:
     def _save(self, began_at: float, reached_at: float) -> CatchUpRow:
         with self._database.write() as session:
             return session.merge(CatchUpRow(app_id=self._app.id, began_at=began_at, reached_at=reached_at))
+
+
+def _harmless_twice(event: str, payload: Mapping[str, Any]) -> bool:
+    """What stops work, or only tells where things stand."""
+    if (event, payload.get("action")) == ("issue_comment", "created"):
+        command = find_command(payload["comment"].get("body") or "")
+        return command is not None and command.verb == "abort"
+    return payload.get("action") in HARMLESS_TWICE
 
 
 def _time(delivery: LoggedDelivery) -> float:

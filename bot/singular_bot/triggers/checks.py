@@ -9,7 +9,7 @@ from singular_bot.github.resources import Pull
 from singular_bot.intake.delivery import NO_INTEREST, Effect, Later
 from singular_bot.reports import words
 from singular_bot.reports.withdrawal import unfinished, withdraw
-from singular_bot.triggers.labels import PREFIX, refusal_key
+from singular_bot.triggers.labels import PREFIX, kind_of, refusal_key
 from singular_bot.triggers.occasion import Occasion, Work, current, ignored
 from singular_bot.triggers.results import failure_at, results_at
 from singular_bot.triggers.series import handed_over
@@ -50,6 +50,10 @@ class Checks:
             return ignored(NO_INTEREST)
         if _config(occasion).autorepair != "all":
             return ignored("the pull request is not one to repair")
+        repository = occasion.repository
+        labelled = occasion.event.action == "opened" and any(map(kind_of, repository.pull(pull.number).labels))
+        if labelled and repository.can_write(occasion.sender):
+            return ignored("its label says what to run")
         return self.on_finished(occasion, pull.head.sha, failed=True)
 
 
@@ -105,7 +109,7 @@ def _starts(occasion: Occasion, sha: str, work: Work | None) -> bool:
     if work is None or _recovered(work):
         return True
     source, run = work.source, work.run
-    if handed_over(work) or run.reason is Reason.FORK:
+    if handed_over(work, AUTOREPAIR) or run.reason is Reason.FORK:
         return False
     if run.kind != AUTOREPAIR:
         return not (unfinished(run) or occasion.open_fix(source))

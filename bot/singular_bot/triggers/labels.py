@@ -6,7 +6,7 @@ from singular_bot.github.resources import Conversation, Label, Pull
 from singular_bot.intake.delivery import Effect
 from singular_bot.reports import words
 from singular_bot.reports.withdrawal import refresh
-from singular_bot.triggers.occasion import Occasion, current, ignored, withdrawing
+from singular_bot.triggers.occasion import Occasion, Work, current, ignored, withdrawing
 from singular_bot.triggers.starting import AUTOREPAIR, Ask, start
 from singular_engine.text import as_rendered
 
@@ -29,7 +29,9 @@ def on_labelled(occasion: Occasion, labelled: Conversation, label: Label | None)
         return ignored("not a loop label from someone else")
     if not repository.can_write(occasion.sender):
         if occasion.event.sender.is_bot and isinstance(labelled, Pull) and kind == AUTOREPAIR:
-            return ignored("a bot labelled its pull request, so a failing check will start the run")
+            return _standing(
+                occasion.work(number), kind, "a bot labelled its pull request, so a failing check will start the run"
+            )
         refusal = words.label_refused(occasion.sender, label.name)
         return occasion.reply(number, refusal, "refused: no write access", refusal_key(number, kind))
 
@@ -42,11 +44,12 @@ def on_labelled(occasion: Occasion, labelled: Conversation, label: Label | None)
     if work and work.source.number != number:
         return occasion.reply(number, words.OWN_PULL, "refused: our own pull request")
     if work and work.under_way:
+        if kind == work.run.kind:
+            return _standing(work, kind, "a run is working here")
 
         def note(session: Session) -> str:
-            if kind != work.run.kind:
-                current(session, work).source.note = words.label_ignored(label.name)
-                refresh(session, work.run.id)
+            current(session, work).source.note = words.label_ignored(label.name)
+            refresh(session, work.run.id)
             return "ignored: a run is working here"
 
         return note
@@ -56,10 +59,24 @@ def on_labelled(occasion: Occasion, labelled: Conversation, label: Label | None)
     return start(occasion, Ask(kind, occasion.sender, number, labelled.title, as_rendered(labelled.body), pull), work)
 
 
+def _standing(work: Work | None, kind: str, why: str) -> Effect:
+    """A label that starts nothing now still undoes its own removal."""
+    if not (work and work.source.unlabelled and work.run.kind == kind):
+        return ignored(why)
+
+    def effect(session: Session) -> str:
+        current(session, work).source.unlabelled = False
+        return "noted: the label is back"
+
+    return effect
+
+
 def on_unlabelled(occasion: Occasion, number: int, label: Label | None) -> Effect:
     work = occasion.work(number)
     if work is None or label is None or work.source.number != number or kind_of(label) != work.run.kind:
         return ignored("no run belongs to this label")
+    if occasion.overtaken(work):
+        return ignored("overtaken by a later request")
     issue = occasion.repository.issue(number)
     if issue.has_label(label.name):
         return ignored("the label is back")

@@ -44,7 +44,7 @@ def on_issue_gone(occasion: Occasion, number: int) -> Effect:
 
 def on_pushed(occasion: Occasion, number: int) -> Effect:
     work = occasion.work(number)
-    if work is None or work.source.number != number or work.run.spec is None or handed_over(work):
+    if work is None or work.source.number != number or work.run.spec is None or handed_over(work, work.run.kind):
         return ignored("no run follows this branch")
     source, run, pull = work.source, work.run, occasion.repository.pull(number)
     if not pull.is_open or pull.head.sha == source.head or work.made(pull.head.sha):

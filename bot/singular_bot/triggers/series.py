@@ -10,11 +10,12 @@ from singular_engine.store import runs
 BUDGETS = (Reason.TURN_BUDGET, Reason.COST_BUDGET, Reason.TIME_BUDGET)
 
 
-def handed_over(work: Work) -> bool:
-    """A person has the work now, and only a person starts it again."""
+def handed_over(work: Work, kind: str) -> bool:
+    """A person has the work now, and only a person starts a run of this kind again."""
     run = work.run
     stopped_by_person = (run.status is Status.ABORTED or run.history.aborting is not None) and not work.source.mended
-    return work.source.dismissed or work.source.unlabelled or run.reason in BUDGETS or stopped_by_person
+    unlabelled = work.source.unlabelled and run.kind == kind
+    return work.source.dismissed or unlabelled or run.reason in BUDGETS or stopped_by_person
 
 
 def that_spent(session: Session, source: Source) -> list[str]:

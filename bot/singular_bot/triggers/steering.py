@@ -40,7 +40,11 @@ class Steering:
         return self._apply("approved", accept)
 
     def abort(self) -> Effect:
-        return self._apply("aborted", lambda session, now: control.abort(session, now.run.id, self.scene.sender))
+        def stop(session: Session, now: Work) -> None:
+            self._note_time(now)  # even if the run has ended, since an older retry may be waiting
+            control.abort(session, now.run.id, self.scene.sender)
+
+        return self._apply("aborted", stop)
 
     def retry(self, guidance: str = "") -> Effect:
         scene, source, run = self.scene, self.work.source, self.work.run
@@ -108,6 +112,9 @@ class Steering:
         except ConfigurationError:
             return None
 
+    def _note_time(self, now: Work) -> None:
+        now.source.asked_at = max(now.source.asked_at, self.scene.asked_at)
+
     def _apply(self, done: str, act: Callable[[Session, Work], None]) -> Effect:
         def effect(session: Session) -> str:
             now = current(session, self.work)
@@ -116,7 +123,7 @@ class Steering:
             except RefusedError as error:
                 self.scene.refuse(session, self.thread, error)
                 return f"refused: {error}"
-            now.source.asked_at = max(now.source.asked_at, self.scene.asked_at)
+            self._note_time(now)
             return f"{done} run {self.work.run.id}"
 
         return effect

@@ -60,20 +60,28 @@ def test_a_relays_200_is_believed_only_from_before_the_first_look(github, catch_
 
 
 def test_after_a_restore_a_request_is_not_repeated_but_a_withdrawal_is(github, repo, catch_up, say, rows):
+    github.commit(repo, "topic", {"a": "1"})
+    github.open_pull(repo, "topic")
+    github.drain()
     catch_up.look()
     github.clock_skew = 5
     before = len(rows())
     with bind("127.0.0.1", 0) as bound, listening(Response(ACKNOWLEDGEMENT, 202), bound):
         github.hook_url = url_of(bound)
         say("/singular run fix")
+        github.comment(repo.issues[0], "/singular abort")
         github.close(repo.issues[0])
+        github.commit(repo, "topic", {"a": "2"})
         github.drain()
 
-    assert (catch_up.look(), catch_up.look()) == (1, 0)
+    assert (catch_up.look(), catch_up.look()) == (3, 0)
 
     assert [(row.event, row.due_at is not None, row.outcome) for row in rows()[before:]] == [
         ("issue_comment", False, "ignored: it was received before the database was restored"),
+        ("issue_comment", True, None),
         ("issues", True, None),
+        ("pull_request", True, None),
+        ("check_suite", False, "ignored: it was received before the database was restored"),
     ]
 
 

@@ -121,3 +121,14 @@ def test_a_failure_from_before_the_pull_request_was_ready(desk, github, repo, dr
     github.mark_ready(draft) if draft else github.open_pull(repo, "topic")
 
     assert len(desk.hear()) == starts
+
+
+@pytest.mark.parametrize("kind", ["fix", "ci-autorepair"])
+def test_a_red_branch_that_is_opened_with_a_label_gets_what_the_label_asks_for(desk, github, repo, kind):
+    github.commit(repo, "main", {"singular.config.json": json.dumps({"autorepair": "all"})})
+    github.fail_job(repo, ref=github.commit(repo, "topic", {"a": "1"}))
+    desk.hear()
+
+    github.open_pull(repo, "topic", body="Keep the API.", labels=[f"loop:{kind}"])
+
+    assert [(run.kind, run.spec.request) for run in desk.hear()] == [(kind, "Keep the API.")]

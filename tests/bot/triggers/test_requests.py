@@ -228,3 +228,13 @@ def test_removing_a_label_names_the_other_that_started_nothing(desk, github, rep
     assert desk.hear()[0].history.events[-1].message == (
         "The label `loop:fix` was removed. To start `loop:implement`, remove that label and add it again."
     )
+
+
+def test_a_removal_that_arrives_after_a_newer_request_stops_nothing(desk, github, repo):
+    issue = github.open_issue(repo, "Wrong", labels=["loop:fix"])
+    desk.hear()
+
+    with backdated(github, 60):
+        github.unlabel(issue, "loop:fix")
+
+    assert desk.hear()[0].history.aborting is None

@@ -119,3 +119,17 @@ def test_a_reply_that_github_keeps_waiting_holds_up_no_other_account(world):
     hang.release()
     world.quiet()
     assert world.said(stuck) == other.said(free)
+
+
+def test_an_abort_that_finds_the_run_ended_still_overtakes_an_older_retry(world):
+    github, _ = world.github, world.create(maker=[held()])
+    with backdated(github, 120):
+        issue = world.label_issue()
+    world.held()
+
+    for ago, verb in ((30, "abort"), (10, "abort"), (20, "retry")):
+        with backdated(github, ago):
+            github.comment(issue, f"/singular {verb}")
+        run = world.settle()
+
+    assert (run.status, len(world.prompts())) == ("aborted", 1)

@@ -1,7 +1,7 @@
 """What people do while Singular's pull request is open."""
 
 from tests.support.runner import writes
-from tests.support.world import FIX, held
+from tests.support.world import FIX, GREEN, LABEL, held
 
 
 def test_only_the_same_loop_takes_the_place_of_an_open_pull_request(world):
@@ -80,3 +80,57 @@ def test_what_people_wrote_around_the_description_outlives_a_follow_up(world):
 
     assert fix.body.startswith("Ships on Friday.\n\n") and fix.body.endswith("\n\nSee the release notes.")
     assert (fix.body.count("> Explained it."), fix.body.count("Closes #1")) == (1, 1)
+
+
+def repairs_the_next_failure(world, pull):
+    world.settle()
+    before = len(world.runs)
+    world.github.commit(world.repo, "topic", {"answer": "39\n"})
+    world.github.fail_job(pull)
+    world.settle()
+    return len(world.runs) == before + 1
+
+
+def test_removing_another_loops_label_leaves_autorepair_on(world):
+    world.create(GREEN, recipe={"kind": "tidy", "requireFailure": False}, maker=[writes({"notes": "x", **FIX})])
+    pull = world.open_pull({"a": "1"}, labels=[LABEL])
+    world.settle()
+    world.github.label(pull, "loop:tidy")
+    world.settle()
+    world.github.merge(world.fix)
+
+    world.github.unlabel(pull, "loop:tidy")
+
+    assert repairs_the_next_failure(world, pull)
+
+
+def test_a_bot_may_put_its_label_back(world):
+    github, _, bot = world.github, world.create(GREEN), "dependabot[bot]"
+    pull = world.open_pull(labels=[LABEL], by=bot)
+    github.fail_job(pull)
+    world.settle()
+    github.merge(world.fix)
+    github.unlabel(pull, LABEL, by=bot)
+    world.settle()
+
+    github.label(pull, LABEL, by=bot)
+
+    assert repairs_the_next_failure(world, pull)
+
+
+def test_a_label_that_is_put_back_during_a_follow_up_counts(world):
+    github, _ = world.github, world.create(GREEN, maker=[writes(FIX), held(writes({"notes": "x"}))])
+    pull = world.open_pull(labels=[LABEL])
+    world.settle()
+    github.unlabel(pull, LABEL)
+    world.settle()
+    github.review(world.fix, body="Say why.")
+    world.held(turn=2)
+
+    github.label(pull, LABEL)
+    world.quiet()
+    world.release()
+    world.settle()
+    github.merge(world.fix)
+
+    assert repairs_the_next_failure(world, pull)

@@ -80,6 +80,30 @@ def test_when_the_budget_ends_first_the_verified_part_is_offered_as_a_draft(worl
     assert (world.fix.comments, "request changes" in world.fix.body) == ([], False)
 
 
+def test_a_draft_that_a_person_has_pushed_to_is_never_called_finished(world):
+    github = world.github
+    world.create(
+        GREEN,
+        recipe={"kind": "plan", "plan": True, "requireFailure": False, "maxCostUsd": 1, "checker": None},
+        architect=[plan(all=[])],
+        planners={"all": [batch(task_text(1, ["a"]), task_text(2, ["b"], after=[1]))]},
+        tasks={"TASK-0001": [writes({"a": "1\n"}, cost=1)], "TASK-0002": [writes({"b": "1\n"})]},
+    )
+    issue = world.label_issue(label="loop:plan")
+    world.settle()
+    github.comment(issue, "/singular approve")
+    run, ours = world.settle(), world.fix.head_sha
+    theirs = github.commit(world.repo, world.fix.head, {"theirs": "x"})
+
+    github.comment(issue, "/singular retry carry on")
+
+    assert world.settle().reason == "cost-budget"
+    assert (
+        f"The branch of run {run.id} has moved to {theirs[:7]}, and the rest of a plan cannot be built on that. "
+        f"Put the branch back at {ours[:7]} and retry, or merge the draft and start a new run."
+    ) in world.said(issue)[-1]
+
+
 def test_an_architects_ids_stay_labels_in_the_diagram():
     hostile = 'a"]\nclick n0 "https://example.org"\n```'
 
