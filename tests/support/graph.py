@@ -2,8 +2,13 @@
 
 import json
 import threading
+from contextlib import closing, contextmanager
 
 from singular_engine.cli import graph_commands  # noqa: F401 - importing it adds its commands
+from singular_engine.git.user_repository import UserRepository
+from singular_engine.host.state import State
+from singular_engine.reconcile.standing import Depth, Standing
+from singular_engine.settings import Settings
 from tests.support import runner
 from tests.support.local import Local, wait_for
 
@@ -36,6 +41,14 @@ def dag(**needs):
 def plan(**needs):
     """An architect's turn."""
     return runner.turn(say=json.dumps(dag(**needs)))
+
+
+@contextmanager
+def hostless_cycles(project):
+    """Whatever such a cycle starts stays in flight."""
+    with closing(State.of_repository(project.root, project.home).open()) as database:
+        standing = Standing(UserRepository(project.root), database, Settings(home=project.home, min_free_mb=0))
+        yield lambda: standing.cycle(Depth.ACTUATE)
 
 
 class Board(dict):

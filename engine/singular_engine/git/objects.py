@@ -159,6 +159,10 @@ class Objects:
         paths = tuple(filter(None, f"\0{rest}".partition("\0\0")[0].split("\0")))
         return tree, paths or (("(a renamed folder)",) if rest else ())
 
+    def carry(self, commit: str, onto: str) -> tuple[str, tuple[str, ...]]:
+        """As `merge`, but of that one commit's change and none of its history."""
+        return self.merge(self.commit(f"{onto}^{{tree}}", f"{commit}^", "The new start", Author(), 0), commit)
+
     def mix(self, commit: str, other: str, overlay: Overlay) -> str:
         """The tree of `commit`, with the overlay's paths taken from `other` or rewritten."""
         ours, theirs = self.files(commit).entries, self.files(other).entries

@@ -18,6 +18,14 @@ TASK_TRAILER = "Singular-Task"
 
 
 @dataclass(frozen=True)
+class Move:
+    """What a person did to a target."""
+
+    dropped: frozenset[str] = frozenset()  # tasks whose merges have left its history
+    edited: frozenset[str] = frozenset()  # files that its new commits change
+
+
+@dataclass(frozen=True)
 class UserRepository:
     root: Path
 
@@ -80,12 +88,15 @@ class UserRepository:
         messages = self._ask("log", *wanted, *tips, "--not", *since, "--")
         return set(re.findall(rf"(?m)^{TASK_TRAILER}: (TASK-[0-9]{{4,}})\s*$", messages))
 
-    def lost_tasks(self, old: str, new: str) -> set[str]:
-        """Those that a target has lost by moving from `old` to `new`. None if it still has their work, squashed."""
-        if old == new or not (lost := self.landed_tasks([old], since=[new]) - self.landed_tasks([new], since=[old])):
-            return set()
-        squashed = self._ask("merge-tree", "--write-tree", new, old) == self._ask("rev-parse", f"{new}^{{tree}}")
-        return set() if squashed else lost
+    def move(self, old: str, new: str) -> Move:
+        if old == new:
+            return Move()
+        dropped = self.landed_tasks([old], since=[new]) - self.landed_tasks([new], since=[old])
+        if dropped and self._ask("merge-tree", "--write-tree", new, old) == self._ask("rev-parse", f"{new}^{{tree}}"):
+            dropped = set()  # squashed, whole
+        fork = self._ask("merge-base", old, new)
+        listed = self._ask(*(("diff-tree", fork) if fork else ("ls-tree",)), "-r", "-z", "--name-only", new)
+        return Move(frozenset(dropped), frozenset(listed.split("\0")[:-1]))
 
     def require_free(self, branch: str) -> None:
         if branch.startswith("-") or branch == "HEAD" or _git(self.root, "check-ref-format", f"h/{branch}").returncode:
@@ -102,7 +113,7 @@ class UserRepository:
             with suppress(FileNotFoundError):  # a clone that was never checked out has none
                 shutil.copy2(self.root / self._ask("rev-parse", "--git-path", "index"), env["GIT_INDEX_FILE"])
             self._need("update-index", "-z", "--index-info", env=env, stdin="".join(self._overlooked()))
-            self._need("add", "--all", env=env)
+            self._need("add", "--all", "--sparse", env=env)
             tree = self._need("write-tree", env=env)
         if tree == self._ask("rev-parse", f"{head}^{{tree}}"):
             return head
@@ -131,7 +142,7 @@ def _git(
 ) -> "subprocess.CompletedProcess[str]":
     try:
         return subprocess.run(
-            ("git", "-C", folder, "--no-optional-locks", *arguments),
+            ("git", "-C", folder, "--no-optional-locks", "-c", "core.ignoreStat=false", *arguments),
             env=os.environ | (env or {}),
             input=stdin,
             capture_output=True,

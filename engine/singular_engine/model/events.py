@@ -149,7 +149,7 @@ class Made(Entry):
     adds_tests: bool = False
     left_out: tuple[str, ...] = ()  # nested repositories, which a commit cannot hold
     assembled: bool = False  # from earlier work, by the host: no maker's turn
-    conflicts: tuple[str, ...] = ()
+    conflicts: tuple[str, ...] = ()  # paths where that work clashed with the base, until a maker has settled them
 
 
 class Gated(Entry):
@@ -192,7 +192,7 @@ class Proposed(Entry):
 class Merged(Entry):
     kind: Literal["merge"] = "merge"
     tasks: tuple[str, ...]
-    conflicts: dict[str, tuple[str, ...]] = {}  # the tasks left out, with the paths; none if its start is gone
+    conflicts: dict[str, tuple[str, ...]] = {}  # the tasks left out, with the paths
     commit: str
     tree: str
     gate: Gate

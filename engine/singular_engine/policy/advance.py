@@ -13,6 +13,7 @@ from collections.abc import Callable
 from singular_engine.model.events import (
     Blocked,
     Delivered,
+    Made,
     Moved,
     Prepared,
     Pushed,
@@ -74,11 +75,10 @@ def _prepare(facts: Facts) -> Action | None:
 
 def _make(facts: Facts) -> Action | None:
     """The first turn of a round, or the turn that a person's guidance asks for. The decider orders the others."""
-    stint = facts.history.stint
-    retried = stint.last(Retried)
-    guided = retried is not None and retried.guidance != "" and not stint.turns
-    if facts.history.candidate is not None:
-        return Start(Make()) if guided else None
+    if kept := facts.history.candidate:
+        unheard = facts.history.round.since(lambda event: isinstance(event, Made) and not event.assembled)
+        guided = any(retried.guidance for retried in unheard.all(Retried))
+        return Start(Make()) if guided and not kept.conflicts else None  # the turn for a conflict has guidance too
     opening = facts.history.round.events[0]
     if isinstance(opening, Settled) or (isinstance(opening, Redone) and opening.keeps_work):
         return Start(Assemble())

@@ -3,7 +3,7 @@
 from itertools import takewhile
 
 from singular_engine.model.agent import Remedy
-from singular_engine.model.events import Decided, Made, Ruled, Stopped
+from singular_engine.model.events import Decided, Made, Retried, Ruled, Stopped
 from singular_engine.model.orders import Decide, Make
 from singular_engine.model.run import APPROVABLE, Reason, Status
 from singular_engine.model.setback import Setback
@@ -44,7 +44,9 @@ def _look_up(setback: Setback, facts: Facts) -> tuple[Remedy, str] | None:
     in_a_row = len(list(takewhile(lambda each: each[0] is kind, reversed(earlier))))
     no_turns = turns_left(facts) <= 0
 
-    if stint.last(Made) is None and kind is not Kind.NO_VERDICT:
+    # The person has seen this setback. A secret is still the same one after the host has moved the work.
+    seen = not stint.turns if kind is Kind.SECRET else stint.last(Made) is None
+    if seen and isinstance(stint.events[0], Retried) and kind is not Kind.NO_VERDICT:
         return Remedy.RETRY, "a person asked for another try"
     if kind in (Kind.SECRET, Kind.ESCALATED, Kind.NO_VERDICT):
         return Remedy.ESCALATE, "only a person can settle this"
@@ -53,7 +55,7 @@ def _look_up(setback: Setback, facts: Facts) -> tuple[Remedy, str] | None:
             return Remedy.ESCALATE, "the maker keeps its edits to read-only files"
         return Remedy.RETRY, f"strike {in_a_row + 1} of {READONLY_STRIKES}"
     if kind is Kind.TESTS_CHANGED:
-        if any(seen is kind for seen, _ in earlier) or no_turns:
+        if any(met is kind for met, _ in earlier) or no_turns:
             return Remedy.ESCALATE, "the maker stands by its edits to the tests"
         return Remedy.RETRY, "the maker may fix the code instead, or say why the test is wrong"
     if _can_amend(setback, facts):

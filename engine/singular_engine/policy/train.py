@@ -16,7 +16,6 @@ _RED_TARGET = (
     "Mend it there, or acknowledge its failures with `singular gate baseline`."
 )
 _CONFLICT = "The change conflicts with work that has reached the target since it started."
-_START_GONE = "The target no longer holds the commit that the change started from."
 
 
 @dataclass
@@ -60,8 +59,7 @@ def progress(spec: RunSpec, history: History) -> Progress:
     for event in history:
         if isinstance(event, Merged):
             for task, paths in event.conflicts.items():
-                message = _CONFLICT if paths else _START_GONE
-                _reject(now, task, Setback(kind=SetbackKind.CONFLICT, message=message, items=paths))
+                _reject(now, task, Setback(kind=SetbackKind.CONFLICT, message=_CONFLICT, items=paths))
             now.trying = event if event.tasks or not event.conflicts else None
         elif isinstance(event, Moved):  # merging again brings the commits to the new host; what was gated stays known
             now.trying = None

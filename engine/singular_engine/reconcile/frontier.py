@@ -51,10 +51,10 @@ def actuate(session: Session, run: RunRow, graph: GraphRow, slots: int, hold: Wh
 
 
 def _start_train(session: Session, run: RunRow, graph: GraphRow, spec: RunSpec, cards: Sequence[Card]) -> None:
-    cars = []
-    for card in cards:
-        history = ledger.history(session, run.id, card.id)
-        made, gate = history.need(Made), history.need(Prepared).gate
+    cars, histories = [], {card.id: ledger.history(session, run.id, card.id) for card in cards}
+    # Halving a red batch ends at its first task, so one that may mend a red target goes there.
+    for card in sorted(cards, key=lambda card: not _started_red(histories[card.id])):
+        made, gate = histories[card.id].need(Made), histories[card.id].need(Prepared).gate
         cars.append(
             Car(
                 task=card.id,
@@ -92,12 +92,12 @@ def _start_worker(session: Session, run: RunRow, graph: GraphRow, spec: RunSpec,
         resume = ledger.parse(row.resume) if row.resume else Retried(by=SCHEDULER)
         keeps_work = row.redo is None and history.candidate is not None
         entries: list[Event] = [Redone(head=tip, setback=Setback.model_validate(row.redo))] if row.redo else []
-        if keeps_work and isinstance(resume, Retried) and tip != before.head and _started_red(history):
+        if keeps_work and isinstance(resume, Retried) and tip != before.head and _held_by_its_start(history):
             entries.append(Redone(head=tip, setback=_RED_START, keeps_work=True))
         after = duties.worker(spec, run.id, card, before.head if keeps_work and not entries else tip)
         task.spec = after.model_dump(mode="json")
         if row.resume or not row.redo:
-            if keeps_work and after.request != before.request and isinstance(resume, Retried):
+            if history.last(Made) and after.request != before.request and isinstance(resume, Retried):
                 resume = resume.model_copy(update={"guidance": resume.guidance or _REWRITTEN})  # which asks for a turn
             entries.append(resume)
         for entry in entries:
@@ -109,6 +109,12 @@ def _start_worker(session: Session, run: RunRow, graph: GraphRow, spec: RunSpec,
 def _started_red(history: History) -> bool:
     before = [gated for gated in history.round.all(Gated) if gated.purpose is Purpose.BEFORE]
     return bool(before) and not before[-1].reading.outcome.green
+
+
+def _held_by_its_start(history: History) -> bool:
+    """Work that has passed the gate is not, and moving it would throw its review away."""
+    gates = history.round.gates(Purpose.CHANGE, history.need(Made).tree)
+    return _started_red(history) and not (gates and gates[-1].reading.outcome.green)
 
 
 def _begin(session: Session, run: RunRow, task_id: str, spec: RunSpec) -> TaskRow:

@@ -3,7 +3,7 @@
 from sqlmodel import Session
 
 from singular_engine.model.events import Stopped
-from singular_engine.model.graph import NodeState, TaskState
+from singular_engine.model.graph import Card, NodeState, TaskState
 from singular_engine.model.run import Duty, RunSpec, Status
 from singular_engine.policy.history import History
 from singular_engine.policy.scope import granted
@@ -37,6 +37,7 @@ def _worker(graph: GraphRow, card: CardRow, history: History, stop: Stopped | No
         return
     if stop.status is Status.SUCCEEDED and not stop.finalization_error:
         graphs.move(card, TaskState.ACCEPTED)
+        graph.merge_error = None  # it may mend what stopped the last train
         graph.failures = 0 if graph.failures < graphs.BREAKER else graph.failures
     else:
         graphs.move(card, TaskState.PARKED, stop.finalization_error or stop.message, stop.reason or stop.status)
@@ -69,5 +70,14 @@ def _train(session: Session, graph: GraphRow, spec: RunSpec, history: History, s
         graph.gated = current | {now.tip: now.tip_is_green}
     if stop:
         graph.train = None
-        if stop.status in (Status.AWAITING_HUMAN, Status.FAILED) or stop.finalization_error:
+        blocked = stop.status in (Status.AWAITING_HUMAN, Status.FAILED) or stop.finalization_error
+        if blocked and not _missed(session, graph, spec):
             graph.merge_error = stop.finalization_error or stop.message
+
+
+def _missed(session: Session, graph: GraphRow, train: RunSpec) -> bool:
+    """Whether a task for the same target was accepted after this train had left."""
+    aboard = {car.task for car in train.cars}
+    accepted = [Card.model_validate(row.card) for row in graphs.cards(session, graph.run_id, TaskState.ACCEPTED)]
+    targets = {card.target_branch for card in accepted if card.id in aboard}
+    return any(card.id not in aboard and card.target_branch in targets for card in accepted)

@@ -7,7 +7,7 @@ from sqlmodel import Session, select
 
 from singular_engine import control, graph_control
 from singular_engine.errors import ConfigurationError
-from singular_engine.git.user_repository import UserRepository
+from singular_engine.git.user_repository import Move, UserRepository
 from singular_engine.model.events import Started
 from singular_engine.model.graph import Board, TaskState
 from singular_engine.model.run import GOAL_TASK, Destination, Reason, RunSpec, Status
@@ -65,7 +65,7 @@ class Standing:
             tips = {name: self._tip(name, spec.head, create) for name in {*named, spec.destination.branch}}
             landed = self.repository.landed_tasks({*tips.values()} - {*seen.values()}, since=seen.values())
             was = stored and seen.get(RunSpec.model_validate(stored).destination.branch)
-            lost = self.repository.lost_tasks(was, tips[spec.destination.branch]) if was else set()
+            move = self.repository.move(was, tips[spec.destination.branch]) if was else Move()
             hold = disk_hold(self.settings, free_mb(self.settings))
             with self.database.write() as session:
                 run, graph = self._rows(session)
@@ -73,7 +73,7 @@ class Standing:
                     continue
                 run.spec, graph.tips = spec.model_dump(mode="json"), tips
                 task_files.apply(session, run, graph, found, landed)
-                task_files.follow_target(session, run.id, landed, lost)
+                task_files.follow_target(session, run.id, landed, move)
                 import_staged(session, run)
                 slots = self.settings.max_concurrent
                 if depth is Depth.ACTUATE:

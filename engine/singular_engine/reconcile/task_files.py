@@ -8,10 +8,12 @@ from pathlib import Path
 from sqlmodel import Session, col, select
 
 from singular_engine.errors import ConfigurationError
-from singular_engine.model.events import Aborted
+from singular_engine.git.user_repository import Move
+from singular_engine.model.events import Aborted, Made
 from singular_engine.model.graph import MOST_TASKS, NOT_READY, OFF_TARGET, Card, Node, TaskState
 from singular_engine.model.run import RunSpec
 from singular_engine.policy.schedule import GIVEN_UP, HOLDS_FILES
+from singular_engine.policy.scope import overlaps
 from singular_engine.recipes.listing import Listing
 from singular_engine.recipes.task_file import TASKS_FOLDER, parse_card, task_id_of
 from singular_engine.recipes.task_graph import load_nodes
@@ -102,13 +104,17 @@ def apply(session: Session, run: RunRow, graph: GraphRow, found: Found, landed: 
     graph.problems = found.problems
 
 
-def follow_target(session: Session, run_id: str, landed: Collection[str], lost: Collection[str]) -> None:
-    """A `lost` task stays integrated, since its work may have been taken elsewhere, but nothing is built on it."""
-    for row in graphs.cards(session, run_id, TaskState.INTEGRATED) if landed or lost else ():
-        if row.id in landed:
-            graphs.move(row, TaskState.INTEGRATED)
-        elif row.id in lost:
-            graphs.move(row, TaskState.INTEGRATED, "Its merge is no longer on the target.", OFF_TARGET)
+def follow_target(session: Session, run_id: str, landed: Collection[str], move: Move) -> None:
+    """A lost task stays integrated, since its work may have been taken elsewhere, but nothing is built on it."""
+    for row in graphs.cards(session, run_id, TaskState.INTEGRATED) if landed or move != Move() else ():
+        if row.id in move.dropped or row.reason == OFF_TARGET:
+            # Work that was squashed or rebased, and perhaps edited since, shows only as a change to its files.
+            made = ledger.history(session, run_id, row.id).last(Made)
+            paths = [change.path for change in made.changes] if made else row.card.get("owned", ())
+            if row.id in landed or any(overlaps(path, paths) for path in move.edited):
+                graphs.move(row, TaskState.INTEGRATED)
+            else:
+                graphs.move(row, TaskState.INTEGRATED, "Its merge is no longer on the target.", OFF_TARGET)
 
 
 def obey_file(row: CardRow) -> None:

@@ -11,13 +11,10 @@ def plan(attempt: Attempt, order: Assemble) -> Outcome:
     site, history, objects = attempt.site, attempt.history, attempt.site.workspace.objects
     start = history.need(Prepared)
     if isinstance(settled := history.round.events[0], Settled):
-        base, work, summary = start.commit, settled.commit, _summary(settled)
+        (tree, conflicts), summary = objects.merge(start.commit, settled.commit), _summary(settled)
     else:
-        # With the old start as their common parent, only the task's own change is carried over.
         kept = history.need(Made)
-        base = objects.commit(start.tree, f"{kept.commit}^", "The new start", site.spec.author, attempt.created_at)
-        work, summary = kept.commit, kept.summary
-    tree, conflicts = objects.merge(base, work)
+        (tree, conflicts), summary = objects.carry(kept.commit, start.commit), kept.summary
     made = committing.commit(attempt, tree, summary)
     if isinstance(made, Made):
         made = made.model_copy(update={"assembled": True, "conflicts": tuple(map(site.clean, conflicts))})

@@ -1,6 +1,7 @@
 """What the host sees in a maker's commit before anything runs it."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 
 from singular_engine.gates import originals
@@ -16,6 +17,7 @@ from singular_engine.steps.site import Attempt, Site
 from singular_engine.text import shortened, spelt_out
 
 _TESTS_DIFF = 20_000
+_MARKER = re.compile(rb"^(?:<{7,}|>{7,}) [0-9a-f]{40}", re.MULTILINE)  # as the host's merges label them
 
 
 def inspected(attempt: Attempt, made: Made) -> Made:
@@ -32,6 +34,7 @@ def inspected(attempt: Attempt, made: Made) -> Made:
     edited = originals.edited_tests(*sides, known_tests=known)
     origin = objects.files(prepared.fork_point) if prepared.fork_point else None
     tests_diff = objects.diff(prepared.commit, made.commit, edited[:200]) if edited else ""
+    clashed = dict.fromkeys(path for earlier in attempt.history.round.all(Made) for path in earlier.conflicts)
     findings = {
         "changes": changes,
         "protected": protected(paths, site.spec.policy.recipe.readonly, fixed, old.links),
@@ -41,6 +44,7 @@ def inspected(attempt: Attempt, made: Made) -> Made:
         "tests_diff": shortened(site.clean(spelt_out(tests_diff)), _TESTS_DIFF),
         "touches_tests": bool(originals.original_tests(*sides, known_tests=known).paths),
         "adds_tests": bool(originals.new_tests(*sides).paths),
+        "conflicts": tuple(path for path in clashed if _MARKER.search(new.read(path) or b"")),
     }
     made = made.model_copy(update=findings)
     return _with_clean_names(site, made) if made.secrets else made

@@ -36,15 +36,14 @@ def _merge(attempt: Attempt, order: Merge) -> Outcome:
     merged: list[Car] = []
     conflicts: dict[str, tuple[str, ...]] = {}
     for car in map(cars.__getitem__, order.tasks):
-        if not objects.holds(order.onto, f"{car.commit}^"):  # merging would bring back what a person took out
-            conflicts[car.task] = ()
-            continue
-        tree, clashes = objects.merge(tip, car.commit)
+        # Where a person has rewritten the target, a merge would bring back what they took out.
+        merging = car.commit if objects.holds(order.onto, f"{car.commit}^") else ""
+        tree, clashes = objects.merge(tip, merging) if merging else objects.carry(car.commit, tip)
         if clashes:
             conflicts[car.task] = tuple(map(site.clean, clashes))
             continue
         message = f"{inert_line(f'Merge {car.task}: {site.clean(car.title)}', 72)}\n\n{TASK_TRAILER}: {car.task}\n"
-        tip = objects.commit(tree, tip, message, site.spec.author, attempt.created_at, merging=car.commit)
+        tip = objects.commit(tree, tip, message, site.spec.author, attempt.created_at, merging)
         merged.append(car)
     try:
         gate, borrowed = _gate(site, [*map(cars.__getitem__, order.landed), *merged], tip)

@@ -27,6 +27,9 @@ def local(tmp_path):
         ("echo new > kept; git add kept; printf old > kept", ""),
         ("git sparse-checkout set near; echo new > kept", "M\tkept"),
         ("git sparse-checkout set --sparse-index near; echo new > kept", "M\tkept"),
+        ("git sparse-checkout set near; mkdir far; echo new > far/away", "M\tfar/away"),
+        ("git sparse-checkout set near; mkdir far; echo > far/new", "A\tfar/new"),
+        ("git config core.ignoreStat true; git update-index --assume-unchanged kept; echo new > kept", "M\tkept"),
         ("git update-index --split-index; echo new > kept", "M\tkept"),
     ],
 )

@@ -4,11 +4,7 @@ import json
 
 import pytest
 
-from singular_engine.git.user_repository import UserRepository
-from singular_engine.host.state import State
-from singular_engine.reconcile.standing import Depth, Standing
-from singular_engine.settings import Settings
-from tests.support.graph import TARGET, dag, task_id
+from tests.support.graph import TARGET, dag, hostless_cycles, task_id
 from tests.support.runner import writes
 
 DAG = "docs/orchestration/dag.v0.json"
@@ -20,11 +16,8 @@ def file_of(number):
 
 @pytest.fixture
 def cycle(project):
-    """A cycle with no host, so that whatever it starts stays in flight."""
-    database = State.of_repository(project.root, project.home).open()
-    standing = Standing(UserRepository(project.root), database, Settings(home=project.home, min_free_mb=0))
-    yield lambda: standing.cycle(Depth.ACTUATE)
-    database.close()
+    with hostless_cycles(project) as cycle:
+        yield cycle
 
 
 def test_a_running_task_keeps_the_lease_that_it_was_given(project, cycle):

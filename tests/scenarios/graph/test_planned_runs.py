@@ -107,6 +107,16 @@ def test_a_conflict_with_the_base_and_the_whole_reviews_findings_go_to_a_maker(p
     assert (project.read(run, "a"), project.read(run, "NOTES")) == ("both", "Why.")
 
 
+def test_conflict_markers_that_a_maker_leaves_are_not_published(project, start):
+    again = turn(say='{"action": "retry", "rationale": "One more."}')
+    waiting = start(maker=[turn("echo more >> a"), writes({"a": "both\n"})], decider=[again])
+    project.commit({"a": "by hand\n"})
+
+    run = project.approve(waiting)
+
+    assert (run.outcome, project.read(run, "a")) == (("succeeded", None), "both")
+
+
 def test_abort_stops_every_task_and_a_retry_goes_on(project, start):
     waiting = start(first=[turn(project.held("never")), writes({"a": "1\n"})])
     project.release_when(

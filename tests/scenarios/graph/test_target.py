@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
-from tests.support.graph import TARGET
-from tests.support.runner import turn, writes
+from tests.support.graph import TARGET, hostless_cycles
+from tests.support.runner import turn, verdict, writes
 
 
 @pytest.fixture
@@ -73,15 +73,99 @@ def test_guidance_reaches_a_task_that_is_taken_to_the_mended_target(on_main):
     assert "Add the other file." in on_main.prompts_of(1)[1]
 
 
+def test_a_moved_tasks_conflict_reaches_its_maker_with_the_guidance_and_no_marker_lands(on_main):
+    on_main.recipe("implement", maxTurns=1)
+    by_hand(on_main, {"other": "broken\n"})
+    on_main.task(1, ["a"], does=[writes({"a": "1\n"}), turn("echo more >> a"), writes({"a": "both\n"})])
+    on_main.auto()
+    by_hand(on_main, {"other": "mended\n", "a": "by hand\n"})
+
+    on_main.call("unpark", "TASK-0001", "Add more.")
+
+    assert on_main.auto().states == {1: "parked"}
+    assert all(said in on_main.prompts_of(1)[1] for said in ("Add more.", "conflict markers"))
+
+    on_main.call("unpark", "TASK-0001")
+
+    assert (on_main.auto().states, on_main.on_target("a", "main")) == ({1: "integrated"}, "both")
+
+
+@pytest.mark.parametrize(("guidance", "edit"), [(["Say two."], {}), ([], {"Note": "Say two."})])
+def test_a_task_that_is_stopped_while_it_is_moved_still_hears_what_is_new(on_main, guidance, edit):
+    turns = [writes({"a": "1\n"}), writes({"a": "2\n"})]
+    on_main.recipe("implement", maxTurns=1)
+    by_hand(on_main, {"other": "broken\n"})
+    on_main.task(1, ["a"], does=turns)
+    on_main.auto()
+    by_hand(on_main, {"other": "mended\n"})
+    on_main.call("unpark", "TASK-0001", *guidance)
+    with hostless_cycles(on_main) as cycle:
+        assert cycle().decided.work == ["TASK-0001"]
+        on_main.task(1, ["a"], does=turns, Status="draft")
+        cycle()
+    assert on_main.auto().states == {1: "blocked"}
+
+    on_main.task(1, ["a"], does=turns, **edit)
+
+    assert (on_main.auto().states, on_main.on_target("a", "main")) == ({1: "integrated"}, "2")
+    assert "Say two." in on_main.prompts_of(1)[1]
+
+
+def test_work_that_passed_the_gate_keeps_its_review_when_the_target_has_moved(on_main):
+    on_main.recipe("implement", maxTurns=1)
+    on_main.task(1, ["a"], Gate_command="test -e a")
+    asks = verdict("request_changes", requiredFixes=["Say two."])
+    on_main.script(tasks={"TASK-0001": [writes({"a": "1\n"}), writes({"a": "2\n"})]}, checker=[asks, verdict()])
+    assert on_main.auto().states == {1: "parked"}
+
+    by_hand(on_main, {"other": "fine\n"})
+    on_main.call("unpark", "TASK-0001")
+
+    assert (on_main.auto().states, on_main.on_target("a", "main")) == ({1: "integrated"}, "2")
+    assert "Say two." in on_main.prompts_of(1)[1]
+
+
+def test_a_moved_tasks_maker_is_asked_to_remove_its_secret(on_main):
+    by_hand(on_main, {"other": "broken\n"})
+    on_main.task(1, ["a"], does=[writes({"a": "ghp_" + "Zx81Qw7Lm2Vb9Nc4Rt6Yu3Io5Pa0Sd1Fg7Hj"}), writes({"a": "1\n"})])
+    assert on_main.auto().task(1)["reason"] == "secret-found"
+
+    by_hand(on_main, {"other": "mended\n"})
+    on_main.call("unpark", "TASK-0001")
+
+    assert (on_main.auto().states, on_main.on_target("a", "main")) == ({1: "integrated"}, "1")
+
+
+@pytest.mark.parametrize("together", [True, False])
+def test_a_task_that_mends_the_target_frees_those_that_waited(on_main, together):
+    on_main.task(1, ["a"], does=[writes({"a": "unique\n" if together else "1\n"}), writes({"a": "1\n"})])
+    on_main.actuate()
+    by_hand(on_main, {"other": "broken\n"})
+    on_main.task(2, ["other"], does=[writes({"other": "unique\n"})])
+    if together:
+        assert on_main.actuate().states == {1: "accepted", 2: "accepted"}
+
+    assert on_main.auto().states == {1: "integrated", 2: "integrated"}
+
+
 def test_a_merge_does_not_bring_back_a_commit_that_was_taken_out(on_main):
     by_hand(on_main, {"regretted": "x\n"})
-    on_main.task(1, ["a"], does=[writes({"a": "1\n"})] * 2)
+    on_main.task(1, ["a"])
     on_main.actuate()
     on_main.git("reset", "--hard", "HEAD~")
 
-    assert on_main.auto().states == {1: "integrated"}
+    assert (on_main.auto().states, len(on_main.prompts_of(1))) == ({1: "integrated"}, 1)
     assert on_main.git("ls-tree", "--name-only", "main", "a", "regretted") == "a"
-    assert "no longer holds the commit that the change started from" in on_main.prompts_of(1)[1]
+    assert on_main.git("log", "main", "--", "regretted") == ""
+
+
+def test_a_change_to_what_was_taken_out_is_redone(on_main):
+    by_hand(on_main, {"a": "regretted\n"})
+    on_main.task(1, ["a"], does=[turn("echo 1 >> a")] * 2)
+    on_main.actuate()
+    on_main.git("reset", "--hard", "HEAD~")
+
+    assert (on_main.auto().states, on_main.on_target("a", "main")) == ({1: "integrated"}, "1")
 
 
 @pytest.mark.parametrize("target", [TARGET, "another"])
@@ -116,6 +200,21 @@ def test_a_target_that_was_squashed_and_deleted_has_lost_nothing(project):
     project.task(2, ["b"], after=[1], does=[turn("cp a b")])
 
     assert project.auto().states == {1: "integrated", 2: "integrated"}
+
+
+def test_each_task_is_looked_for_on_a_rewritten_target_whatever_was_edited_since(on_main):
+    start = on_main.git("rev-parse", "HEAD")
+    on_main.task(1, ["a"])
+    on_main.task(2, ["b"])
+    on_main.auto()
+    on_main.git("reset", "--hard", start)
+    by_hand(on_main, {"a": "1, and edited\n"})
+
+    assert [task["reason"] for task in on_main.auto()["tasks"]] == [None, "off-target"]
+
+    by_hand(on_main, {"b": "2\n"})
+
+    assert [task["reason"] for task in on_main.auto()["tasks"]] == [None, None]
 
 
 UNFINISHED = "main is checked out, with a merge, a rebase or the like under way. Finish or abort that."

@@ -25,7 +25,7 @@ def for_maker(facts: Facts, setback: Setback | None, resumed: bool, lost_work: s
     return _render(
         "maker.md",
         facts,
-        brief=resumed and setback is not None and history.stint.last(Made) is not None,
+        brief=resumed and setback is not None and history.stint.turns > 0,
         setback=setback,
         lost_work=lost_work,
         kept=history.candidate,
