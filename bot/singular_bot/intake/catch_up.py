@@ -30,7 +30,6 @@ HARMLESS_TWICE = (
     "reopened",
     "deleted",
     "unlabeled",
-    "synchronize",
     "removed",
     "suspend",
     "renamed",
@@ -121,7 +120,7 @@ class CatchUp:
             if exchange.payload is None:
                 return False
             arrival = Arrival.read(delivery.guid, delivery.event, json.dumps(exchange.payload).encode())
-            if exchange.answer == ACKNOWLEDGEMENT and not _harmless_twice(delivery.event, exchange.payload):
+            if exchange.answer == ACKNOWLEDGEMENT and not _harmless_twice(delivery.event, exchange.payload, self._app):
                 self._pass_over(arrival)
                 return False
             self._recorder.record(arrival).result()
@@ -139,11 +138,13 @@ class CatchUp:
             return session.merge(CatchUpRow(app_id=self._app.id, began_at=began_at, reached_at=reached_at))
 
 
-def _harmless_twice(event: str, payload: Mapping[str, Any]) -> bool:
+def _harmless_twice(event: str, payload: Mapping[str, Any], app: GitHubApp) -> bool:
     """What stops work, or only tells where things stand."""
     if (event, payload.get("action")) == ("issue_comment", "created"):
         command = find_command(payload["comment"].get("body") or "")
         return command is not None and command.verb == "abort"
+    if payload.get("action") == "synchronize":  # a restored run would take its own push for a person's
+        return bool(payload["sender"]["login"] != app.login)
     return payload.get("action") in HARMLESS_TWICE
 
 

@@ -18,6 +18,7 @@ from singular_engine import control
 from singular_engine.errors import ConfigurationError
 from singular_engine.model.config import Config
 from singular_engine.model.run import Reason, Status
+from singular_engine.recipes.catalogue import catalogue
 from singular_engine.recipes.config import load_config
 from singular_engine.store import runs
 
@@ -50,11 +51,20 @@ class Checks:
             return ignored(NO_INTEREST)
         if _config(occasion).autorepair != "all":
             return ignored("the pull request is not one to repair")
-        repository = occasion.repository
-        labelled = occasion.event.action == "opened" and any(map(kind_of, repository.pull(pull.number).labels))
-        if labelled and repository.can_write(occasion.sender):
+        if occasion.event.action == "opened" and _names_a_loop(occasion, pull):
             return ignored("its label says what to run")
         return self.on_finished(occasion, pull.head.sha, failed=True)
+
+
+def _names_a_loop(occasion: Occasion, pull: Pull) -> bool:
+    repository, trusted = occasion.repository, occasion.trusted
+    kinds = set(filter(None, map(kind_of, repository.pull(pull.number).labels)))
+    if not (kinds and trusted and repository.can_write(occasion.sender)):
+        return False
+    try:
+        return any(entry.kind in kinds for entry in catalogue(trusted.files))
+    except ConfigurationError:  # the label is answered with this error
+        return True
 
 
 def _on_failed(occasion: Occasion, sha: str, deadline: float) -> Effect:

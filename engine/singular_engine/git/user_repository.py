@@ -7,7 +7,7 @@ import subprocess
 import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from singular_engine.errors import ConfigurationError
@@ -22,7 +22,7 @@ class Move:
     """What a person did to a target."""
 
     dropped: frozenset[str] = frozenset()  # tasks whose merges have left its history
-    edited: frozenset[str] = frozenset()  # files that its new commits change
+    edited: dict[str, int] = field(default_factory=dict)  # when its new commits last changed each file
 
 
 @dataclass(frozen=True)
@@ -94,9 +94,15 @@ class UserRepository:
         dropped = self.landed_tasks([old], since=[new]) - self.landed_tasks([new], since=[old])
         if dropped and self._ask("merge-tree", "--write-tree", new, old) == self._ask("rev-parse", f"{new}^{{tree}}"):
             dropped = set()  # squashed, whole
-        fork = self._ask("merge-base", old, new)
-        listed = self._ask(*(("diff-tree", fork) if fork else ("ls-tree",)), "-r", "-z", "--name-only", new)
-        return Move(frozenset(dropped), frozenset(listed.split("\0")[:-1]))
+        wanted = ("--format=/%ct", "-z", "--name-only", "--no-renames", "--root", "--no-show-signature")
+        edited: dict[str, int] = {}
+        for item in self._ask("log", *wanted, new, f"^{old}", "--").split("\0")[:-1]:
+            if item.startswith("/"):  # as no path does
+                when = int(item[1:])
+            else:
+                path = item.removeprefix("\n")
+                edited[path] = max(when, edited.get(path, 0))
+        return Move(frozenset(dropped), edited)
 
     def require_free(self, branch: str) -> None:
         if branch.startswith("-") or branch == "HEAD" or _git(self.root, "check-ref-format", f"h/{branch}").returncode:

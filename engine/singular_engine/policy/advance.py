@@ -76,7 +76,7 @@ def _prepare(facts: Facts) -> Action | None:
 def _make(facts: Facts) -> Action | None:
     """The first turn of a round, or the turn that a person's guidance asks for. The decider orders the others."""
     if kept := facts.history.candidate:
-        unheard = facts.history.round.since(lambda event: isinstance(event, Made) and not event.assembled)
+        unheard = facts.history.request.since(lambda event: isinstance(event, Made) and not event.assembled)
         guided = any(retried.guidance for retried in unheard.all(Retried))
         return Start(Make()) if guided and not kept.conflicts else None  # the turn for a conflict has guidance too
     opening = facts.history.round.events[0]

@@ -61,6 +61,11 @@ class History:
         return self.since(lambda event: isinstance(event, FollowedUp | Redone | Settled))
 
     @cached_property
+    def request(self) -> "History":
+        """The rounds that answer one request. Guidance holds throughout, wherever the work starts from."""
+        return self.since(lambda event: isinstance(event, FollowedUp | Settled))
+
+    @cached_property
     def stint(self) -> "History":
         """The part of the round since it was last retried. Older gate results are not relied on."""
         return self.round.since(lambda event: isinstance(event, Retried) and not event.republish)

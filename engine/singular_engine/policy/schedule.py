@@ -66,9 +66,13 @@ def schedule(graph: Graph) -> Schedule:
 
 
 def _train(graph: Graph, decided: Schedule) -> None:
-    accepted = [task.card for task in graph.tasks.values() if task.state is TaskState.ACCEPTED]
     waiting = graph.no_merges or Why(reason="merging", message="Waiting for the merge train.")
-    decided.why_task |= dict.fromkeys((card.id for card in accepted), waiting)
+    accepted = []
+    for card in (task.card for task in graph.tasks.values() if task.state is TaskState.ACCEPTED):
+        unfounded = _off_target(card.depends_on, graph.tasks)
+        decided.why_task[card.id] = unfounded or waiting
+        if not unfounded:
+            accepted.append(card)
     if accepted and not (graph.merging or graph.no_merges):
         decided.merge = [card.id for card in accepted if card.target_branch == accepted[0].target_branch]
 
@@ -137,6 +141,10 @@ def _never_met(depends_on: Collection[str], tasks: Mapping[str, Task]) -> Why | 
     if gone := [id for id in depends_on if id in tasks and tasks[id].state in GIVEN_UP]:
         message = f"It depends on {gone[0]}, which is {tasks[gone[0]].state}. Change its dependencies."
         return Why(reason="dependency-given-up", message=message)
+    return _off_target(depends_on, tasks)
+
+
+def _off_target(depends_on: Collection[str], tasks: Mapping[str, Task]) -> Why | None:
     if lost := [id for id in depends_on if id in tasks and tasks[id].off_target]:
         message = (
             f"It depends on {lost[0]}, whose merge is no longer on the target. "

@@ -51,9 +51,9 @@ def actuate(session: Session, run: RunRow, graph: GraphRow, slots: int, hold: Wh
 
 
 def _start_train(session: Session, run: RunRow, graph: GraphRow, spec: RunSpec, cards: Sequence[Card]) -> None:
+    target = (cards and cards[0].target_branch) or spec.policy.config.target_branch
     cars, histories = [], {card.id: ledger.history(session, run.id, card.id) for card in cards}
-    # Halving a red batch ends at its first task, so one that may mend a red target goes there.
-    for card in sorted(cards, key=lambda card: not _started_red(histories[card.id])):
+    for card in sorted(cards, key=lambda card: _place(card, histories[card.id], graph.tips[target])):
         made, gate = histories[card.id].need(Made), histories[card.id].need(Prepared).gate
         cars.append(
             Car(
@@ -65,9 +65,13 @@ def _start_train(session: Session, run: RunRow, graph: GraphRow, spec: RunSpec, 
                 own_command=card.gate_command,
             )
         )
-    target = (cards and cards[0].target_branch) or spec.policy.config.target_branch
     graph.train = _helper_id(graph, "MERGE")
     _begin(session, run, graph.train, duties.train(spec, run.id, cars, target, graph.tips[target]))
+
+
+def _place(card: Card, history: History, tip: str) -> tuple[bool, ...]:
+    """Halving a red batch ends at its first task, so the likeliest to mend a red target goes there."""
+    return (False, history.need(Prepared).commit != tip, bool(card.gate_command)) if _started_red(history) else (True,)
 
 
 def _start_planner(session: Session, run: RunRow, graph: GraphRow, spec: RunSpec, facts: Graph, node: Node) -> None:

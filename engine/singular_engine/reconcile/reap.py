@@ -3,13 +3,13 @@
 from sqlmodel import Session
 
 from singular_engine.model.events import Stopped
-from singular_engine.model.graph import Card, NodeState, TaskState
+from singular_engine.model.graph import NodeState, TaskState
 from singular_engine.model.run import Duty, RunSpec, Status
 from singular_engine.policy.history import History
 from singular_engine.policy.scope import granted
 from singular_engine.policy.train import progress
 from singular_engine.reconcile.task_files import obey_file
-from singular_engine.store import graphs
+from singular_engine.store import graphs, ledger
 from singular_engine.store.tables import CardRow, GraphRow, TaskRow
 
 MOST_REDOS = 3
@@ -71,13 +71,11 @@ def _train(session: Session, graph: GraphRow, spec: RunSpec, history: History, s
     if stop:
         graph.train = None
         blocked = stop.status in (Status.AWAITING_HUMAN, Status.FAILED) or stop.finalization_error
-        if blocked and not _missed(session, graph, spec):
+        if blocked and not _missed(session, graph, history):
             graph.merge_error = stop.finalization_error or stop.message
 
 
-def _missed(session: Session, graph: GraphRow, train: RunSpec) -> bool:
-    """Whether a task for the same target was accepted after this train had left."""
-    aboard = {car.task for car in train.cars}
-    accepted = [Card.model_validate(row.card) for row in graphs.cards(session, graph.run_id, TaskState.ACCEPTED)]
-    targets = {card.target_branch for card in accepted if card.id in aboard}
-    return any(card.id not in aboard and card.target_branch in targets for card in accepted)
+def _missed(session: Session, graph: GraphRow, train: History) -> bool:
+    """Whether a task was accepted after this train had left."""
+    accepted = graphs.cards(session, graph.run_id, TaskState.ACCEPTED)
+    return any(ledger.history(session, row.run_id, row.id).events[-1].seq > train.events[0].seq for row in accepted)

@@ -17,7 +17,8 @@ def plan(attempt: Attempt, order: Assemble) -> Outcome:
         (tree, conflicts), summary = objects.carry(kept.commit, start.commit), kept.summary
     made = committing.commit(attempt, tree, summary)
     if isinstance(made, Made):
-        made = made.model_copy(update={"assembled": True, "conflicts": tuple(map(site.clean, conflicts))})
+        unsettled = dict.fromkeys((*map(site.clean, conflicts), *made.conflicts))
+        made = made.model_copy(update={"assembled": True, "conflicts": tuple(unsettled)})
     return Outcome(made)
 
 

@@ -34,7 +34,7 @@ def inspected(attempt: Attempt, made: Made) -> Made:
     edited = originals.edited_tests(*sides, known_tests=known)
     origin = objects.files(prepared.fork_point) if prepared.fork_point else None
     tests_diff = objects.diff(prepared.commit, made.commit, edited[:200]) if edited else ""
-    clashed = dict.fromkeys(path for earlier in attempt.history.round.all(Made) for path in earlier.conflicts)
+    clashed = any(earlier.conflicts for earlier in attempt.history.all(Made))
     findings = {
         "changes": changes,
         "protected": protected(paths, site.spec.policy.recipe.readonly, fixed, old.links),
@@ -44,7 +44,7 @@ def inspected(attempt: Attempt, made: Made) -> Made:
         "tests_diff": shortened(site.clean(spelt_out(tests_diff)), _TESTS_DIFF),
         "touches_tests": bool(originals.original_tests(*sides, known_tests=known).paths),
         "adds_tests": bool(originals.new_tests(*sides).paths),
-        "conflicts": tuple(path for path in clashed if _MARKER.search(new.read(path) or b"")),
+        "conflicts": tuple(site.clean(path) for path in paths if clashed and _markers(new, path) - _markers(old, path)),
     }
     made = made.model_copy(update=findings)
     return _with_clean_names(site, made) if made.secrets else made
@@ -58,6 +58,10 @@ def _with_clean_names(site: Site, made: Made) -> Made:
         "edited_tests": tuple(map(site.clean, made.edited_tests)),
     }
     return made.model_copy(update=names)
+
+
+def _markers(files: Tree, path: str) -> set[bytes]:
+    return set(_MARKER.findall(files.read(path) or b""))
 
 
 def _storable(path: str) -> str:

@@ -59,6 +59,23 @@ def test_a_relays_200_is_believed_only_from_before_the_first_look(github, catch_
     assert heard() == ["the relay swallowed this"]
 
 
+def test_after_a_restore_our_own_push_is_not_repeated(github, repo, app, catch_up):
+    github.commit(repo, "topic", {"a": "1"})
+    github.open_pull(repo, "topic")
+    github.drain()
+    catch_up.look()
+    github.clock_skew = 5
+    with bind("127.0.0.1", 0) as bound, listening(Response(ACKNOWLEDGEMENT, 202), bound):
+        github.hook_url = url_of(bound)
+        github.commit(repo, "topic", {"a": "2"}, by=app.login)
+        github.drain()
+        assert catch_up.look() == 0
+
+        github.commit(repo, "topic", {"a": "3"})
+        github.drain()
+        assert catch_up.look() == 1
+
+
 def test_after_a_restore_a_request_is_not_repeated_but_a_withdrawal_is(github, repo, catch_up, say, rows):
     github.commit(repo, "topic", {"a": "1"})
     github.open_pull(repo, "topic")

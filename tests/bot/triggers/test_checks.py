@@ -132,3 +132,13 @@ def test_a_red_branch_that_is_opened_with_a_label_gets_what_the_label_asks_for(d
     github.open_pull(repo, "topic", body="Keep the API.", labels=[f"loop:{kind}"])
 
     assert [(run.kind, run.spec.request) for run in desk.hear()] == [(kind, "Keep the API.")]
+
+
+def test_a_mistyped_label_does_not_keep_a_red_branch_from_being_repaired(desk, github, repo):
+    github.commit(repo, "main", {"singular.config.json": json.dumps({"autorepair": "all"})})
+    github.fail_job(repo, ref=github.commit(repo, "topic", {"a": "1"}))
+    desk.hear()
+
+    github.open_pull(repo, "topic", labels=["loop:fxi"])
+
+    assert [run.kind for run in desk.hear()] == ["ci-autorepair"]

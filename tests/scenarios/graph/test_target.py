@@ -111,6 +111,36 @@ def test_a_task_that_is_stopped_while_it_is_moved_still_hears_what_is_new(on_mai
     assert "Say two." in on_main.prompts_of(1)[1]
 
 
+def test_markers_do_not_land_though_they_are_renamed_and_moved_again(on_main):
+    on_main.recipe("implement", maxTurns=1)
+    turns = [writes({"a": "1\n"}), turn("mv a b"), writes({"b": "both\n"})]
+    on_main.task(1, ["a", "b"], does=turns, Gate_command="test -e b")
+    on_main.auto()
+
+    for edit, state in (({"a": "by hand\n"}, "parked"), ({"unrelated": "x\n"}, "integrated")):
+        by_hand(on_main, edit)
+        on_main.call("unpark", "TASK-0001")
+        assert on_main.auto().states == {1: state}
+
+    assert on_main.on_target("b", "main") == "both"
+
+
+def test_guidance_that_got_no_turn_goes_along_to_the_mended_target(on_main):
+    on_main.recipe("implement", maxTurns=1)
+    by_hand(on_main, {"other": "broken\n"})
+    refused = turn(failure="login", cost=0, exit_code=1)
+    on_main.task(1, ["a"], does=[writes({"a": "1\n"}), refused, writes({"a": "2\n"})])
+    on_main.auto()
+    on_main.call("unpark", "TASK-0001", "Say two.")
+    assert on_main.auto().states == {1: "parked"}
+
+    by_hand(on_main, {"other": "mended\n"})
+    on_main.call("unpark", "TASK-0001")
+
+    assert (on_main.auto().states, on_main.on_target("a", "main")) == ({1: "integrated"}, "2")
+    assert "Say two." in on_main.prompts_of(1)[2]
+
+
 def test_work_that_passed_the_gate_keeps_its_review_when_the_target_has_moved(on_main):
     on_main.recipe("implement", maxTurns=1)
     on_main.task(1, ["a"], Gate_command="test -e a")
@@ -136,9 +166,9 @@ def test_a_moved_tasks_maker_is_asked_to_remove_its_secret(on_main):
     assert (on_main.auto().states, on_main.on_target("a", "main")) == ({1: "integrated"}, "1")
 
 
-@pytest.mark.parametrize("together", [True, False])
-def test_a_task_that_mends_the_target_frees_those_that_waited(on_main, together):
-    on_main.task(1, ["a"], does=[writes({"a": "unique\n" if together else "1\n"}), writes({"a": "1\n"})])
+@pytest.mark.parametrize(("together", "keys"), [(False, {}), (True, {}), (True, {"Gate_command": "test -e a"})])
+def test_a_task_that_mends_the_target_frees_those_that_waited(on_main, together, keys):
+    on_main.task(1, ["a"], does=[writes({"a": "unique\n" if together else "1\n"}), writes({"a": "1\n"})], **keys)
     on_main.actuate()
     by_hand(on_main, {"other": "broken\n"})
     on_main.task(2, ["other"], does=[writes({"other": "unique\n"})])
@@ -215,6 +245,37 @@ def test_each_task_is_looked_for_on_a_rewritten_target_whatever_was_edited_since
     by_hand(on_main, {"b": "2\n"})
 
     assert [task["reason"] for task in on_main.auto()["tasks"]] == [None, None]
+
+
+def test_a_commit_from_before_the_task_does_not_hide_its_loss(project):
+    project.commit({})
+    project.git("branch", TARGET)
+    project.env["GIT_COMMITTER_DATE"] = "2020-01-01T00:00:00Z"
+    by_hand(project, {"README.md": "ONE\ntwo\nthree\n"})
+    project.task(1, ["README.md"], does=[turn("echo four >> README.md")])
+    project.auto()
+
+    project.git("branch", "--delete", "--force", TARGET)
+
+    assert project.auto().task(1)["reason"] == "off-target"
+
+
+def test_an_accepted_task_does_not_land_without_what_it_depends_on(on_main):
+    start = on_main.git("rev-parse", "HEAD")
+    on_main.task(1, ["a"])
+    on_main.auto()
+    on_main.task(2, ["b"], after=[1])
+    assert on_main.actuate().states[2] == "accepted"
+    on_main.git("reset", "--hard", start)
+
+    board = on_main.auto()
+
+    assert (board.task(2)["reason"], board.exit_code) == ("dependency-off-target", 3)
+
+    on_main.task(2, ["b"])
+
+    assert on_main.auto().states[2] == "integrated"
+    assert on_main.git("ls-tree", "--name-only", "main", "a", "b") == "b"
 
 
 UNFINISHED = "main is checked out, with a merge, a rebase or the like under way. Finish or abort that."

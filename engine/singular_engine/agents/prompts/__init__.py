@@ -87,7 +87,7 @@ def _render(name: str, facts: Facts, **values: object) -> str:
             first_round=facts.first_round,
             gate=history.need(Prepared).gate,
             follow_up=history.last(FollowedUp),
-            guidance=[each.guidance for each in history.round.all(Retried) if each.guidance],
+            guidance=[each.guidance for each in history.request.all(Retried) if each.guidance],
             **values,
         )
     )
