@@ -84,6 +84,12 @@ class Project(Local):
         self._tasks[task_id(number)] = does or [runner.writes({owns[0]: f"{number}\n"})]
         self.script(tasks=self._tasks)
 
+    def by_hand(self, files):
+        """Commits these files alone."""
+        self.write(files)
+        self.git("add", "--", *files)
+        self.git("commit", "--quiet", "--message", "Edit", "--", *files)
+
     def held(self, name="go"):
         """Shell that waits until the test calls `release`."""
         return f"until [ -e {self.signals}/{name} ]; do sleep 0.02; done"

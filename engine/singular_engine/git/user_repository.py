@@ -15,6 +15,7 @@ from singular_engine.git.program import identity
 from singular_engine.model.run import Author, Repo
 
 TASK_TRAILER = "Singular-Task"
+_COMMITS_SEARCHED = 5000
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Move:
     """What a person did to a target."""
 
     dropped: frozenset[str] = frozenset()  # tasks whose merges have left its history
-    edited: dict[str, int] = field(default_factory=dict)  # when its new commits last changed each file
+    edited: dict[str, int] = field(default_factory=dict)  # when its recent commits last changed each file
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,9 @@ class UserRepository:
             dropped = set()  # squashed, whole
         wanted = ("--format=/%ct", "-z", "--name-only", "--no-renames", "--root", "--no-show-signature")
         edited: dict[str, int] = {}
-        for item in self._ask("log", *wanted, new, f"^{old}", "--").split("\0")[:-1]:
+        # A commit that both histories share may be the one that holds a dropped task's work.
+        limit = f"--max-count={_COMMITS_SEARCHED}" if dropped else f"^{old}"
+        for item in self._ask("log", *wanted, limit, new, "--").split("\0")[:-1]:
             if item.startswith("/"):  # as no path does
                 when = int(item[1:])
             else:

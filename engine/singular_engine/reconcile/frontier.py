@@ -71,7 +71,7 @@ def _start_train(session: Session, run: RunRow, graph: GraphRow, spec: RunSpec, 
 
 def _place(card: Card, history: History, tip: str) -> tuple[bool, ...]:
     """Halving a red batch ends at its first task, so the likeliest to mend a red target goes there."""
-    return (False, history.need(Prepared).commit != tip, bool(card.gate_command)) if _started_red(history) else (True,)
+    return (False, bool(card.gate_command), history.need(Prepared).commit != tip) if _started_red(history) else (True,)
 
 
 def _start_planner(session: Session, run: RunRow, graph: GraphRow, spec: RunSpec, facts: Graph, node: Node) -> None:

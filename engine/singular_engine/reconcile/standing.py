@@ -72,8 +72,8 @@ class Standing:
                 if graph.landings != landings:  # a train has just landed, and its dependants must start after it
                     continue
                 run.spec, graph.tips = spec.model_dump(mode="json"), tips
+                task_files.follow_target(session, graph, landed, move)
                 task_files.apply(session, run, graph, found, landed)
-                task_files.follow_target(session, run.id, landed, move)
                 import_staged(session, run)
                 slots = self.settings.max_concurrent
                 if depth is Depth.ACTUATE:

@@ -104,18 +104,24 @@ def apply(session: Session, run: RunRow, graph: GraphRow, found: Found, landed: 
     graph.problems = found.problems
 
 
-def follow_target(session: Session, run_id: str, landed: Collection[str], move: Move) -> None:
+def follow_target(session: Session, graph: GraphRow, landed: Collection[str], move: Move) -> None:
     """A lost task stays integrated, since its work may have been taken elsewhere, but nothing is built on it."""
+    run_id = graph.run_id
     for row in graphs.cards(session, run_id, TaskState.INTEGRATED) if landed or move != Move() else ():
         if row.id in move.dropped or row.reason == OFF_TARGET:
             # Work that was squashed or rebased, and perhaps edited since, shows only as a later change to its files.
-            made = ledger.history(session, run_id, row.id).last(Made)
+            history = ledger.history(session, run_id, row.id)
+            made = history.last(Made)
             paths = [change.path for change in made.changes] if made else row.card.get("owned", ())
-            since = int(made.at) if made else 0
+            since = int(history.round.events[0].at) if made else 0
             if row.id in landed or any(at >= since and overlaps(path, paths) for path, at in move.edited.items()):
                 graphs.move(row, TaskState.INTEGRATED)
             else:
                 graphs.move(row, TaskState.INTEGRATED, "Its merge is no longer on the target.", OFF_TARGET)
+    for row in graphs.cards(session, run_id, TaskState.ACCEPTED):
+        needs = (session.get(CardRow, (run_id, id)) for id in Card.model_validate(row.card).depends_on)
+        if any(need and need.reason == OFF_TARGET for need in needs) and not _carrier(session, graph, row):
+            graphs.move(row, TaskState.READY)  # it keeps its work, and frees its files for whatever redoes the loss
 
 
 def obey_file(row: CardRow) -> None:
@@ -137,10 +143,7 @@ def obey_file(row: CardRow) -> None:
 def _take(row: CardRow, card: Card, stamp: str) -> None:
     if row.state in HOLDS_FILES:
         # Its lease and its target stay as they were dispatched. Each cycle reads the file again until it lets go.
-        kept = Card.model_validate(row.card)
-        needs = tuple(id for id in kept.depends_on if id in card.depends_on or card.status != "ready")
-        card = kept.model_copy(update={"status": card.status, "text": card.text, "depends_on": needs})
-        stamp = _READ_AGAIN
+        card, stamp = Card.model_validate(row.card | {"status": card.status, "text": card.text}), _READ_AGAIN
     elif card.status == _MALFORMED or (card.status == _REMOVED and row.landed):
         # Otherwise its node would complete without it, or be planned again.
         card = card.model_copy(update={"node": card.node or row.card.get("node")})

@@ -44,7 +44,7 @@ def inspected(attempt: Attempt, made: Made) -> Made:
         "tests_diff": shortened(site.clean(spelt_out(tests_diff)), _TESTS_DIFF),
         "touches_tests": bool(originals.original_tests(*sides, known_tests=known).paths),
         "adds_tests": bool(originals.new_tests(*sides).paths),
-        "conflicts": tuple(site.clean(path) for path in paths if clashed and _markers(new, path) - _markers(old, path)),
+        "conflicts": tuple(map(site.clean, _marked(paths, old, new))) if clashed else (),
     }
     made = made.model_copy(update=findings)
     return _with_clean_names(site, made) if made.secrets else made
@@ -60,8 +60,10 @@ def _with_clean_names(site: Site, made: Made) -> Made:
     return made.model_copy(update=names)
 
 
-def _markers(files: Tree, path: str) -> set[bytes]:
-    return set(_MARKER.findall(files.read(path) or b""))
+def _marked(paths: Sequence[str], old: Tree, new: Tree) -> list[str]:
+    """The files that the change gives a conflict marker. One that was only moved is not new."""
+    existing = {marker for path in paths for marker in _MARKER.findall(old.read(path) or b"")}
+    return [path for path in paths if set(_MARKER.findall(new.read(path) or b"")) - existing]
 
 
 def _storable(path: str) -> str:

@@ -8,3 +8,10 @@ from tests.support.programs import require
 def project(tmp_path):
     require("bwrap")
     return Project(tmp_path)
+
+
+@pytest.fixture
+def on_main(project):
+    project.configure(targetBranch="main")
+    project.commit({})
+    return project

@@ -1,37 +1,24 @@
-"""A target that a person breaks, mends, rewrites or is busy with."""
+"""A target that a person breaks, mends or is busy with."""
 
 import subprocess
 
 import pytest
 
-from tests.support.graph import TARGET, hostless_cycles
+from tests.support.graph import hostless_cycles
 from tests.support.runner import turn, verdict, writes
-
-
-@pytest.fixture
-def on_main(project):
-    project.configure(targetBranch="main")
-    project.commit({})
-    return project
-
-
-def by_hand(project, files):
-    project.write(files)
-    project.git("add", "--", *files)
-    project.git("commit", "--quiet", "--message", "Edit", "--", *files)
 
 
 def test_no_task_is_blamed_for_a_target_that_broke_after_it_started(on_main):
     on_main.task(1, ["a"])
     on_main.actuate()
-    by_hand(on_main, {"other": "broken\n"})
+    on_main.by_hand({"other": "broken\n"})
 
     board = on_main.auto()
 
     assert (board.states, board.task(1)["reason"]) == ({1: "accepted"}, "target-blocked")
     assert "already fails on the target" in board.task(1)["message"]
 
-    by_hand(on_main, {"other": "mended\n"})
+    on_main.by_hand({"other": "mended\n"})
 
     assert (on_main.auto().states, len(on_main.prompts_of(1))) == ({1: "integrated"}, 1)
 
@@ -39,9 +26,9 @@ def test_no_task_is_blamed_for_a_target_that_broke_after_it_started(on_main):
 def test_with_no_gate_of_the_projects_own_the_target_is_never_at_fault(on_main):
     on_main.configure(gateCommand=None)
     on_main.task(1, ["a"], does=[writes({"a": "1\n"}), writes({"a": "2\n"})], Gate_command="cmp a wanted")
-    by_hand(on_main, {"wanted": "1\n"})
+    on_main.by_hand({"wanted": "1\n"})
     on_main.actuate()
-    by_hand(on_main, {"wanted": "2\n"})
+    on_main.by_hand({"wanted": "2\n"})
 
     assert (on_main.auto().states, on_main.on_target("a", "main")) == ({1: "integrated"}, "2")
 
@@ -49,7 +36,7 @@ def test_with_no_gate_of_the_projects_own_the_target_is_never_at_fault(on_main):
 @pytest.mark.parametrize("mend", [("revert", "--no-edit", "HEAD"), ("reset", "--hard", "HEAD~")])
 def test_a_task_parked_on_a_red_start_takes_its_work_to_the_mended_target_for_no_turn(on_main, mend):
     on_main.recipe("implement", maxTurns=1)
-    by_hand(on_main, {"other": "broken\n"})
+    on_main.by_hand({"other": "broken\n"})
     on_main.task(1, ["a"])
     assert on_main.auto().states == {1: "parked"}
 
@@ -62,11 +49,11 @@ def test_a_task_parked_on_a_red_start_takes_its_work_to_the_mended_target_for_no
 
 def test_guidance_reaches_a_task_that_is_taken_to_the_mended_target(on_main):
     on_main.recipe("implement", maxTurns=1)
-    by_hand(on_main, {"other": "broken\n"})
+    on_main.by_hand({"other": "broken\n"})
     on_main.task(1, ["a"], does=[writes({"a": "1\n"}), turn("cat other >> a")])
     on_main.auto()
 
-    by_hand(on_main, {"other": "mended\n"})
+    on_main.by_hand({"other": "mended\n"})
     on_main.call("unpark", "TASK-0001", "Add the other file.")
 
     assert (on_main.auto().states, on_main.on_target("a", "main")) == ({1: "integrated"}, "1\nmended")
@@ -75,10 +62,10 @@ def test_guidance_reaches_a_task_that_is_taken_to_the_mended_target(on_main):
 
 def test_a_moved_tasks_conflict_reaches_its_maker_with_the_guidance_and_no_marker_lands(on_main):
     on_main.recipe("implement", maxTurns=1)
-    by_hand(on_main, {"other": "broken\n"})
+    on_main.by_hand({"other": "broken\n"})
     on_main.task(1, ["a"], does=[writes({"a": "1\n"}), turn("echo more >> a"), writes({"a": "both\n"})])
     on_main.auto()
-    by_hand(on_main, {"other": "mended\n", "a": "by hand\n"})
+    on_main.by_hand({"other": "mended\n", "a": "by hand\n"})
 
     on_main.call("unpark", "TASK-0001", "Add more.")
 
@@ -94,10 +81,10 @@ def test_a_moved_tasks_conflict_reaches_its_maker_with_the_guidance_and_no_marke
 def test_a_task_that_is_stopped_while_it_is_moved_still_hears_what_is_new(on_main, guidance, edit):
     turns = [writes({"a": "1\n"}), writes({"a": "2\n"})]
     on_main.recipe("implement", maxTurns=1)
-    by_hand(on_main, {"other": "broken\n"})
+    on_main.by_hand({"other": "broken\n"})
     on_main.task(1, ["a"], does=turns)
     on_main.auto()
-    by_hand(on_main, {"other": "mended\n"})
+    on_main.by_hand({"other": "mended\n"})
     on_main.call("unpark", "TASK-0001", *guidance)
     with hostless_cycles(on_main) as cycle:
         assert cycle().decided.work == ["TASK-0001"]
@@ -118,23 +105,35 @@ def test_markers_do_not_land_though_they_are_renamed_and_moved_again(on_main):
     on_main.auto()
 
     for edit, state in (({"a": "by hand\n"}, "parked"), ({"unrelated": "x\n"}, "integrated")):
-        by_hand(on_main, edit)
+        on_main.by_hand(edit)
         on_main.call("unpark", "TASK-0001")
         assert on_main.auto().states == {1: state}
 
     assert on_main.on_target("b", "main") == "both"
 
 
+def test_a_marker_that_the_repository_had_is_no_conflict(on_main):
+    on_main.recipe("implement", maxTurns=1)
+    on_main.by_hand({"other": "broken\n", "sample": f">>>>>>> {'ab' * 20}\n"})
+    on_main.task(1, ["a", "sample", "moved"], does=[turn("echo 1 > a; mv sample moved"), writes({"a": "both\n"})])
+    on_main.auto()
+
+    on_main.by_hand({"other": "mended\n", "a": "by hand\n"})
+    on_main.call("unpark", "TASK-0001")
+
+    assert on_main.auto().states == {1: "integrated"}
+
+
 def test_guidance_that_got_no_turn_goes_along_to_the_mended_target(on_main):
     on_main.recipe("implement", maxTurns=1)
-    by_hand(on_main, {"other": "broken\n"})
+    on_main.by_hand({"other": "broken\n"})
     refused = turn(failure="login", cost=0, exit_code=1)
     on_main.task(1, ["a"], does=[writes({"a": "1\n"}), refused, writes({"a": "2\n"})])
     on_main.auto()
     on_main.call("unpark", "TASK-0001", "Say two.")
     assert on_main.auto().states == {1: "parked"}
 
-    by_hand(on_main, {"other": "mended\n"})
+    on_main.by_hand({"other": "mended\n"})
     on_main.call("unpark", "TASK-0001")
 
     assert (on_main.auto().states, on_main.on_target("a", "main")) == ({1: "integrated"}, "2")
@@ -148,7 +147,7 @@ def test_work_that_passed_the_gate_keeps_its_review_when_the_target_has_moved(on
     on_main.script(tasks={"TASK-0001": [writes({"a": "1\n"}), writes({"a": "2\n"})]}, checker=[asks, verdict()])
     assert on_main.auto().states == {1: "parked"}
 
-    by_hand(on_main, {"other": "fine\n"})
+    on_main.by_hand({"other": "fine\n"})
     on_main.call("unpark", "TASK-0001")
 
     assert (on_main.auto().states, on_main.on_target("a", "main")) == ({1: "integrated"}, "2")
@@ -156,11 +155,11 @@ def test_work_that_passed_the_gate_keeps_its_review_when_the_target_has_moved(on
 
 
 def test_a_moved_tasks_maker_is_asked_to_remove_its_secret(on_main):
-    by_hand(on_main, {"other": "broken\n"})
+    on_main.by_hand({"other": "broken\n"})
     on_main.task(1, ["a"], does=[writes({"a": "ghp_" + "Zx81Qw7Lm2Vb9Nc4Rt6Yu3Io5Pa0Sd1Fg7Hj"}), writes({"a": "1\n"})])
     assert on_main.auto().task(1)["reason"] == "secret-found"
 
-    by_hand(on_main, {"other": "mended\n"})
+    on_main.by_hand({"other": "mended\n"})
     on_main.call("unpark", "TASK-0001")
 
     assert (on_main.auto().states, on_main.on_target("a", "main")) == ({1: "integrated"}, "1")
@@ -170,7 +169,7 @@ def test_a_moved_tasks_maker_is_asked_to_remove_its_secret(on_main):
 def test_a_task_that_mends_the_target_frees_those_that_waited(on_main, together, keys):
     on_main.task(1, ["a"], does=[writes({"a": "unique\n" if together else "1\n"}), writes({"a": "1\n"})], **keys)
     on_main.actuate()
-    by_hand(on_main, {"other": "broken\n"})
+    on_main.by_hand({"other": "broken\n"})
     on_main.task(2, ["other"], does=[writes({"other": "unique\n"})])
     if together:
         assert on_main.actuate().states == {1: "accepted", 2: "accepted"}
@@ -178,104 +177,16 @@ def test_a_task_that_mends_the_target_frees_those_that_waited(on_main, together,
     assert on_main.auto().states == {1: "integrated", 2: "integrated"}
 
 
-def test_a_merge_does_not_bring_back_a_commit_that_was_taken_out(on_main):
-    by_hand(on_main, {"regretted": "x\n"})
-    on_main.task(1, ["a"])
-    on_main.actuate()
-    on_main.git("reset", "--hard", "HEAD~")
+def test_a_task_that_mends_the_target_goes_before_a_newer_one_with_its_own_gate(on_main):
+    on_main.by_hand({"other": "broken\n"})
+    on_main.task(1, ["other"], does=[writes({"other": "unique\n"})])
+    with hostless_cycles(on_main) as cycle:
+        cycle()
+    on_main.by_hand({"unrelated": "x\n"})
+    on_main.task(2, ["a"], does=[writes({"a": "unique\n"}), writes({"a": "1\n"})], Gate_command="test -e a")
+    assert on_main.actuate().states == {1: "accepted", 2: "accepted"}
 
-    assert (on_main.auto().states, len(on_main.prompts_of(1))) == ({1: "integrated"}, 1)
-    assert on_main.git("ls-tree", "--name-only", "main", "a", "regretted") == "a"
-    assert on_main.git("log", "main", "--", "regretted") == ""
-
-
-def test_a_change_to_what_was_taken_out_is_redone(on_main):
-    by_hand(on_main, {"a": "regretted\n"})
-    on_main.task(1, ["a"], does=[turn("echo 1 >> a")] * 2)
-    on_main.actuate()
-    on_main.git("reset", "--hard", "HEAD~")
-
-    assert (on_main.auto().states, on_main.on_target("a", "main")) == ({1: "integrated"}, "1")
-
-
-@pytest.mark.parametrize("target", [TARGET, "another"])
-def test_nothing_is_built_on_a_task_that_the_target_has_lost(project, target):
-    project.task(1, ["a"])
-    project.auto()
-    landed = project.git("rev-parse", TARGET)
-    if target == TARGET:
-        project.git("branch", "--delete", "--force", TARGET)
-    project.configure(targetBranch=target)
-    project.task(2, ["b"], after=[1], does=[turn("cp a b")])
-
-    project.auto()
-    project.task(1, ["a"], Note="Edited.")
-    board = project.auto()
-
-    assert (board.states, board.exit_code) == ({1: "integrated", 2: "blocked"}, 3)
-    assert [task["reason"] for task in board["tasks"]] == ["off-target", "dependency-off-target"]
-
-    project.git("branch", "--force", target, landed)
-
-    assert [task["reason"] for task in project.auto()["tasks"]] == [None, None]
-    assert project.on_target("b", target) == "1"
-
-
-def test_a_target_that_was_squashed_and_deleted_has_lost_nothing(project):
-    project.task(1, ["a"])
-    project.auto()
-    project.git("merge", "--squash", TARGET)
-    project.git("commit", "--quiet", "--message", "Take the work")
-    project.git("branch", "--delete", "--force", TARGET)
-    project.task(2, ["b"], after=[1], does=[turn("cp a b")])
-
-    assert project.auto().states == {1: "integrated", 2: "integrated"}
-
-
-def test_each_task_is_looked_for_on_a_rewritten_target_whatever_was_edited_since(on_main):
-    start = on_main.git("rev-parse", "HEAD")
-    on_main.task(1, ["a"])
-    on_main.task(2, ["b"])
-    on_main.auto()
-    on_main.git("reset", "--hard", start)
-    by_hand(on_main, {"a": "1, and edited\n"})
-
-    assert [task["reason"] for task in on_main.auto()["tasks"]] == [None, "off-target"]
-
-    by_hand(on_main, {"b": "2\n"})
-
-    assert [task["reason"] for task in on_main.auto()["tasks"]] == [None, None]
-
-
-def test_a_commit_from_before_the_task_does_not_hide_its_loss(project):
-    project.commit({})
-    project.git("branch", TARGET)
-    project.env["GIT_COMMITTER_DATE"] = "2020-01-01T00:00:00Z"
-    by_hand(project, {"README.md": "ONE\ntwo\nthree\n"})
-    project.task(1, ["README.md"], does=[turn("echo four >> README.md")])
-    project.auto()
-
-    project.git("branch", "--delete", "--force", TARGET)
-
-    assert project.auto().task(1)["reason"] == "off-target"
-
-
-def test_an_accepted_task_does_not_land_without_what_it_depends_on(on_main):
-    start = on_main.git("rev-parse", "HEAD")
-    on_main.task(1, ["a"])
-    on_main.auto()
-    on_main.task(2, ["b"], after=[1])
-    assert on_main.actuate().states[2] == "accepted"
-    on_main.git("reset", "--hard", start)
-
-    board = on_main.auto()
-
-    assert (board.task(2)["reason"], board.exit_code) == ("dependency-off-target", 3)
-
-    on_main.task(2, ["b"])
-
-    assert on_main.auto().states[2] == "integrated"
-    assert on_main.git("ls-tree", "--name-only", "main", "a", "b") == "b"
+    assert on_main.auto().states == {1: "integrated", 2: "integrated"}
 
 
 UNFINISHED = "main is checked out, with a merge, a rebase or the like under way. Finish or abort that."
