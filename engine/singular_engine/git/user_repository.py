@@ -95,17 +95,9 @@ class UserRepository:
         dropped = self.landed_tasks([old], since=[new]) - self.landed_tasks([new], since=[old])
         if dropped and self._ask("merge-tree", "--write-tree", new, old) == self._ask("rev-parse", f"{new}^{{tree}}"):
             dropped = set()  # squashed, whole
-        wanted = ("--format=/%ct", "-z", "--name-only", "--no-renames", "--root", "--no-show-signature")
-        edited: dict[str, int] = {}
         # A commit that both histories share may be the one that holds a dropped task's work.
         limit = f"--max-count={_COMMITS_SEARCHED}" if dropped else f"^{old}"
-        for item in self._ask("log", *wanted, limit, new, "--").split("\0")[:-1]:
-            if item.startswith("/"):  # as no path does
-                when = int(item[1:])
-            else:
-                path = item.removeprefix("\n")
-                edited[path] = max(when, edited.get(path, 0))
-        return Move(frozenset(dropped), edited)
+        return Move(frozenset(dropped), self._last_edits(limit, new))
 
     def require_free(self, branch: str) -> None:
         if branch.startswith("-") or branch == "HEAD" or _git(self.root, "check-ref-format", f"h/{branch}").returncode:
@@ -128,6 +120,17 @@ class UserRepository:
             return head
         who = identity("Singular", "Singular")
         return self._need("commit-tree", "--no-gpg-sign", tree, "-p", head, "-m", "Uncommitted changes", env=who)
+
+    def _last_edits(self, *commits: str) -> dict[str, int]:
+        wanted = ("--format=/%ct", "-z", "--name-only", "--no-renames", "--root", "--no-show-signature")
+        edited: dict[str, int] = {}
+        for item in self._ask("log", *wanted, *commits, "--").split("\0")[:-1]:
+            if item.startswith("/"):  # as no path does
+                when = int(item[1:])
+            else:
+                path = item.removeprefix("\n")
+                edited[path] = max(when, edited.get(path, 0))
+        return edited
 
     def _overlooked(self) -> Iterator[str]:
         """Index entries whose edits git has been told to pass over. Entering them again drops that mark."""

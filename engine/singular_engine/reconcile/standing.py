@@ -18,6 +18,7 @@ from singular_engine.recipes.working_tree import WorkingTree
 from singular_engine.reconcile import task_files
 from singular_engine.reconcile.conditions import disk_hold, free_mb
 from singular_engine.reconcile.frontier import SCHEDULER, actuate
+from singular_engine.reconcile.lost_work import follow_target
 from singular_engine.reconcile.staged import import_staged
 from singular_engine.settings import Settings
 from singular_engine.store import graphs, ledger, runs
@@ -72,7 +73,7 @@ class Standing:
                 if graph.landings != landings:  # a train has just landed, and its dependants must start after it
                     continue
                 run.spec, graph.tips = spec.model_dump(mode="json"), tips
-                task_files.follow_target(session, graph, landed, move)
+                follow_target(session, graph, landed, move)
                 task_files.apply(session, run, graph, found, landed)
                 import_staged(session, run)
                 slots = self.settings.max_concurrent

@@ -8,12 +8,10 @@ from pathlib import Path
 from sqlmodel import Session, col, select
 
 from singular_engine.errors import ConfigurationError
-from singular_engine.git.user_repository import Move
-from singular_engine.model.events import Aborted, Made
+from singular_engine.model.events import Aborted
 from singular_engine.model.graph import MOST_TASKS, NOT_READY, OFF_TARGET, Card, Node, TaskState
 from singular_engine.model.run import RunSpec
 from singular_engine.policy.schedule import GIVEN_UP, HOLDS_FILES
-from singular_engine.policy.scope import overlaps
 from singular_engine.recipes.listing import Listing
 from singular_engine.recipes.task_file import TASKS_FOLDER, parse_card, task_id_of
 from singular_engine.recipes.task_graph import load_nodes
@@ -86,7 +84,7 @@ def apply(session: Session, run: RunRow, graph: GraphRow, found: Found, landed: 
         row.landed |= id in landed
         withdrawn = card.status not in ("ready", _MALFORMED, row.card.get("status"))
         _take(row, card, found.stamps.get(id, ""))
-        if (carrier := _carrier(session, graph, row)) is None:
+        if (carrier := carrier_of(session, graph, row)) is None:
             obey_file(row)
             if row.state in GIVEN_UP and (task := session.get(TaskRow, (run.id, id))):
                 task.untidy = True
@@ -102,26 +100,6 @@ def apply(session: Session, run: RunRow, graph: GraphRow, found: Found, landed: 
     if found.nodes is not None:
         _apply_nodes(session, run, found.nodes)
     graph.problems = found.problems
-
-
-def follow_target(session: Session, graph: GraphRow, landed: Collection[str], move: Move) -> None:
-    """A lost task stays integrated, since its work may have been taken elsewhere, but nothing is built on it."""
-    run_id = graph.run_id
-    for row in graphs.cards(session, run_id, TaskState.INTEGRATED) if landed or move != Move() else ():
-        if row.id in move.dropped or row.reason == OFF_TARGET:
-            # Work that was squashed or rebased, and perhaps edited since, shows only as a later change to its files.
-            history = ledger.history(session, run_id, row.id)
-            made = history.last(Made)
-            paths = [change.path for change in made.changes] if made else row.card.get("owned", ())
-            since = int(history.round.events[0].at) if made else 0
-            if row.id in landed or any(at >= since and overlaps(path, paths) for path, at in move.edited.items()):
-                graphs.move(row, TaskState.INTEGRATED)
-            else:
-                graphs.move(row, TaskState.INTEGRATED, "Its merge is no longer on the target.", OFF_TARGET)
-    for row in graphs.cards(session, run_id, TaskState.ACCEPTED):
-        needs = (session.get(CardRow, (run_id, id)) for id in Card.model_validate(row.card).depends_on)
-        if any(need and need.reason == OFF_TARGET for need in needs) and not _carrier(session, graph, row):
-            graphs.move(row, TaskState.READY)  # it keeps its work, and frees its files for whatever redoes the loss
 
 
 def obey_file(row: CardRow) -> None:
@@ -151,7 +129,7 @@ def _take(row: CardRow, card: Card, stamp: str) -> None:
     row.stamp = stamp
 
 
-def _carrier(session: Session, graph: GraphRow, row: CardRow) -> TaskRow | None:
+def carrier_of(session: Session, graph: GraphRow, row: CardRow) -> TaskRow | None:
     """The worker or the train that is moving a task on."""
     if row.state == TaskState.RUNNING:
         return session.get_one(TaskRow, (row.run_id, row.id))

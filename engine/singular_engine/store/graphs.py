@@ -38,6 +38,10 @@ def targets(session: Session, run_id: str) -> set[str]:
     return set(filter(None, session.exec(named)))
 
 
+def off_target(session: Session, run_id: str) -> set[str]:
+    return set(session.exec(select(CardRow.id).where(CardRow.run_id == run_id, CardRow.reason == OFF_TARGET)))
+
+
 def add_card(session: Session, run_id: str, card: Card) -> CardRow:
     row = CardRow(run_id=run_id, id=card.id, card={}, state=TaskState.READY)
     set_card(row, card)
@@ -90,10 +94,10 @@ def facts(session: Session, run: RunRow, graph: GraphRow, slots: int, hold: Why 
     elif not hold and spent_out(run):
         no_turns = Why(reason="cost-budget", message="The budget that the tasks share is spent.")
     columns = select(CardRow.id, CardRow.card, CardRow.state, CardRow.granted).where(CardRow.run_id == run.id)
-    off_target = set(session.exec(select(CardRow.id).where(CardRow.run_id == run.id, CardRow.reason == OFF_TARGET)))
+    lost = off_target(session, run.id)
     return Graph(
         tasks={
-            id: Task(Card.model_validate(card), TaskState(state), tuple(granted), id in off_target)
+            id: Task(Card.model_validate(card), TaskState(state), tuple(granted), id in lost)
             for id, card, state, granted in session.exec(columns.order_by(col(CardRow.id)))
         },
         parts={

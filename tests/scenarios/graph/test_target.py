@@ -8,6 +8,13 @@ from tests.support.graph import hostless_cycles
 from tests.support.runner import turn, verdict, writes
 
 
+def park_on_a_red_start(project, turns=None):
+    project.recipe("implement", maxTurns=1)
+    project.by_hand({"other": "broken\n"})
+    project.task(1, ["a"], does=turns)
+    assert project.auto().states == {1: "parked"}
+
+
 def test_no_task_is_blamed_for_a_target_that_broke_after_it_started(on_main):
     on_main.task(1, ["a"])
     on_main.actuate()
@@ -35,10 +42,7 @@ def test_with_no_gate_of_the_projects_own_the_target_is_never_at_fault(on_main):
 
 @pytest.mark.parametrize("mend", [("revert", "--no-edit", "HEAD"), ("reset", "--hard", "HEAD~")])
 def test_a_task_parked_on_a_red_start_takes_its_work_to_the_mended_target_for_no_turn(on_main, mend):
-    on_main.recipe("implement", maxTurns=1)
-    on_main.by_hand({"other": "broken\n"})
-    on_main.task(1, ["a"])
-    assert on_main.auto().states == {1: "parked"}
+    park_on_a_red_start(on_main)
 
     on_main.git(*mend)
     on_main.call("unpark", "TASK-0001")
@@ -48,10 +52,7 @@ def test_a_task_parked_on_a_red_start_takes_its_work_to_the_mended_target_for_no
 
 
 def test_guidance_reaches_a_task_that_is_taken_to_the_mended_target(on_main):
-    on_main.recipe("implement", maxTurns=1)
-    on_main.by_hand({"other": "broken\n"})
-    on_main.task(1, ["a"], does=[writes({"a": "1\n"}), turn("cat other >> a")])
-    on_main.auto()
+    park_on_a_red_start(on_main, [writes({"a": "1\n"}), turn("cat other >> a")])
 
     on_main.by_hand({"other": "mended\n"})
     on_main.call("unpark", "TASK-0001", "Add the other file.")
@@ -61,10 +62,7 @@ def test_guidance_reaches_a_task_that_is_taken_to_the_mended_target(on_main):
 
 
 def test_a_moved_tasks_conflict_reaches_its_maker_with_the_guidance_and_no_marker_lands(on_main):
-    on_main.recipe("implement", maxTurns=1)
-    on_main.by_hand({"other": "broken\n"})
-    on_main.task(1, ["a"], does=[writes({"a": "1\n"}), turn("echo more >> a"), writes({"a": "both\n"})])
-    on_main.auto()
+    park_on_a_red_start(on_main, [writes({"a": "1\n"}), turn("echo more >> a"), writes({"a": "both\n"})])
     on_main.by_hand({"other": "mended\n", "a": "by hand\n"})
 
     on_main.call("unpark", "TASK-0001", "Add more.")
@@ -80,10 +78,7 @@ def test_a_moved_tasks_conflict_reaches_its_maker_with_the_guidance_and_no_marke
 @pytest.mark.parametrize(("guidance", "edit"), [(["Say two."], {}), ([], {"Note": "Say two."})])
 def test_a_task_that_is_stopped_while_it_is_moved_still_hears_what_is_new(on_main, guidance, edit):
     turns = [writes({"a": "1\n"}), writes({"a": "2\n"})]
-    on_main.recipe("implement", maxTurns=1)
-    on_main.by_hand({"other": "broken\n"})
-    on_main.task(1, ["a"], does=turns)
-    on_main.auto()
+    park_on_a_red_start(on_main, turns)
     on_main.by_hand({"other": "mended\n"})
     on_main.call("unpark", "TASK-0001", *guidance)
     with hostless_cycles(on_main) as cycle:
@@ -125,11 +120,8 @@ def test_a_marker_that_the_repository_had_is_no_conflict(on_main):
 
 
 def test_guidance_that_got_no_turn_goes_along_to_the_mended_target(on_main):
-    on_main.recipe("implement", maxTurns=1)
-    on_main.by_hand({"other": "broken\n"})
     refused = turn(failure="login", cost=0, exit_code=1)
-    on_main.task(1, ["a"], does=[writes({"a": "1\n"}), refused, writes({"a": "2\n"})])
-    on_main.auto()
+    park_on_a_red_start(on_main, [writes({"a": "1\n"}), refused, writes({"a": "2\n"})])
     on_main.call("unpark", "TASK-0001", "Say two.")
     assert on_main.auto().states == {1: "parked"}
 
