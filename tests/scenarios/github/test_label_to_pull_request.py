@@ -1,7 +1,7 @@
 import re
 
 from tests.support.runner import verdict, writes
-from tests.support.world import FIX, LABEL, held
+from tests.support.world import FIX, GREEN, LABEL, held
 
 
 def test_a_label_becomes_a_verified_pull_request(world):
@@ -77,6 +77,26 @@ def test_odd_names_work_and_an_agents_words_are_inert(world):
         assert not re.search(r"@someone|fixes #1|^\W*/singular abort|\[skip ci\]|!\[x|(?<!\\)<img", text, re.I | re.M)
     world.github.merge(pull, squash=True)
     assert issue.state == "open"
+
+
+def test_a_missing_permission_is_named_before_anything_is_spent(world):
+    world.github.change_grant(world.create(), contents="read")
+    issue = world.label_issue()
+
+    run = world.settle()
+
+    assert (run.reason, run.turns, run.cost_usd) == ("not-deliverable", 0, 0)
+    assert "contents: write" in world.said(issue)[0]
+
+
+def test_a_branch_that_is_protected_against_our_push_is_named(world):
+    repo = world.create(GREEN, recipe={"completionPolicy": "push"})
+    pull = world.open_pull()
+    world.github.protect(repo, "topic")
+    world.github.label(pull, LABEL)
+
+    assert (world.settle().status, len(repo.refused_pushes)) == ("succeeded", 1)
+    assert "through a pull request" in world.said(pull)[0]
 
 
 def test_a_refused_push_is_named_and_a_retry_repeats_only_the_publishing(world):

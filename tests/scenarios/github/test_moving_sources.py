@@ -44,6 +44,16 @@ def test_work_that_is_no_longer_wanted_is_withdrawn_with_one_explanation(world, 
     assert [check.conclusion for check in world.repo.check_runs] == ["neutral"]
 
 
+def test_closing_the_issue_aborts_the_maker(world):
+    world.create(maker=[held()])
+    issue = world.label_issue()
+    world.held()
+
+    world.github.close(issue)
+
+    assert (world.settle().status, world.fixes) == ("aborted", [])
+
+
 def test_an_issue_closed_just_before_publishing_gets_no_pull_request(world):
     world.create()
     closed = []

@@ -4,7 +4,8 @@ import subprocess
 
 import pytest
 
-from tests.support.graph import hostless_cycles
+from tests.support.graph import TARGET, hostless_cycles
+from tests.support.local import wait_for
 from tests.support.runner import turn, verdict, writes
 
 
@@ -179,6 +180,25 @@ def test_a_task_that_mends_the_target_goes_before_a_newer_one_with_its_own_gate(
     assert on_main.actuate().states == {1: "accepted", 2: "accepted"}
 
     assert on_main.auto().states == {1: "integrated", 2: "integrated"}
+
+
+def test_a_commit_made_while_the_train_is_gated_is_kept_and_gated_with_the_task(project):
+    project.task(1, ["a"], Gate_command=f"test ! -e first || {project.held()}")
+    project.actuate()
+    project.by_hand({"first": "1\n"})
+    project.git("branch", "--force", TARGET)
+    with project.host():
+        project.call("reconcile", "--actuate")
+        wait_for(lambda: project.ledger.entries("merge"))
+        project.by_hand({"second": "2\n"})
+        project.git("branch", "--force", TARGET)
+        project.release()
+        board = project.board("auto")
+
+    assert (board.states, len(project.prompts_of(1))) == ({1: "integrated"}, 1)
+    assert project.git("ls-tree", "--name-only", TARGET, "a", "first", "second").split() == ["a", "first", "second"]
+    assert [each["outcome"] for each in project.ledger.entries("publish")][-2:] == ["failed", "ok"]
+    assert project.ledger.gates("merge") == ["passed", "passed"]
 
 
 UNFINISHED = "main is checked out, with a merge, a rebase or the like under way. Finish or abort that."

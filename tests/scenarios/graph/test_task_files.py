@@ -251,6 +251,18 @@ def test_planners_take_a_bare_repository_to_the_end_of_its_graph(project):
     assert [each["documents"]["gateResult"]["node"] for each in project.ledger.entries("node")][-1] == "right"
 
 
+def test_planners_work_at_the_same_time_and_cannot_write(project):
+    project.write({"docs/orchestration/dag.v0.json": json.dumps(dag(left=[], right=[]))})
+    shell = f'{project.held()}; if touch planted; then echo wrote; else echo refused; fi > "$HOME/saw"'
+    plans = {"left": task_text(1, ["left"]), "right": task_text(2, ["right"])}
+    project.script(planners={node: [turn(shell, say=batch(text).say)] for node, text in plans.items()})
+    project.release_when(lambda: len(project.prompts_of("*", "planner")) == 2)
+
+    project.actuate()
+
+    assert [saw.read_text() for saw in project.home.glob("work/*/runs/*/*/homes/planner/saw")] == ["refused\n"] * 2
+
+
 def test_gc_frees_logs_and_keeps_the_ledger_and_the_commits(project):
     project.task(1, ["a"])
     project.auto()
