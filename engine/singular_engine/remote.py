@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 from singular_engine.model.run import RunSpec
 
@@ -29,6 +29,14 @@ class Remote(Protocol):
 
     def obstacle(self) -> str | None:
         """Why a result could not be delivered, and what to do about it. Asked before anything is spent."""
+
+
+@runtime_checkable
+class HasNeighbours(Protocol):
+    """A `Remote` that can also reach the repositories whose actions and reusable workflows a workflow uses."""
+
+    def neighbour(self, name: str) -> Endpoint | None:
+        """To fetch `owner/name` from, or None when the host should not go there."""
 
 
 Remotes = Callable[[RunSpec], Remote]

@@ -4,12 +4,8 @@ from typing import Literal
 
 from singular_engine.model.base import Frozen
 from singular_engine.model.gate import Baseline
+from singular_engine.model.job import Service as Service
 from singular_engine.model.recipe import Recipe
-
-
-class Service(Frozen):
-    command: str
-    ready: str
 
 
 class Config(Frozen):

@@ -4,17 +4,20 @@ import hashlib
 from enum import StrEnum
 
 from singular_engine.model.base import Frozen
+from singular_engine.model.job import Job, Tool
 
 
 class GateCommand(Frozen):
     run: str
     cwd: str = ""
     env: dict[str, str] = {}
+    job: Job | None = None  # runs in place of `run`, which then only shows its steps, in a checkout of its own
 
 
 class Gate(Frozen):
     commands: tuple[GateCommand, ...]
     prewarm: str | None = None
+    tools: tuple[Tool, ...] = ()  # that the project asks for, for `prewarm` and the commands that are not jobs
     origin: str  # how the commands were chosen, such as "detected from uv.lock"
 
     def __str__(self) -> str:

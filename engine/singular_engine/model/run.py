@@ -9,6 +9,7 @@ from singular_engine.model.base import Frozen
 from singular_engine.model.config import Policy
 from singular_engine.model.gate import GateCommand
 from singular_engine.model.graph import Car, Card, Node
+from singular_engine.model.job import CommitResults, FailedJob, JobResult, Trigger
 
 FIRST_TASK = "TASK-0001"
 GOAL_TASK = "GOAL"
@@ -58,6 +59,7 @@ class Reason(StrEnum):
     NOT_REPRODUCIBLE = "not-reproducible"
     FLAKY = "flaky"
     INHERITED = "inherited"
+    CANNOT_RUN_HERE = "cannot-run-here"
     FORK = "fork"
     SUPERSEDED = "superseded"
 
@@ -85,8 +87,11 @@ class CiFailure(Frozen):
 
     jobs: tuple[str, ...]
     excerpt: str = ""  # of the logs and annotations; empty when there were none
-    commands: tuple[GateCommand, ...] = ()  # the failed steps, to join the gate
-    uncovered: tuple[str, ...] = ()  # a sentence for each failed job that those commands do not reproduce
+    commands: tuple[GateCommand, ...] = ()  # failed steps that join the gate, as version 0.1 stored them
+    uncovered: tuple[str, ...] = ()  # a sentence for each failed job that is not in `failed`
+    failed: tuple[FailedJob, ...] = ()  # those of `jobs` that a workflow file describes
+    passed: tuple[JobResult, ...] = ()  # on the same commit
+    earlier: CommitResults | None = None  # where a pull request left its base, or else on the commit's first parent
 
 
 class Scope(Frozen):
@@ -131,6 +136,9 @@ class RunSpec(Frozen):
     title: str
     request: str = ""  # an issue's text or `--goal`: data, never instructions to the host
     ci: CiFailure | None = None
+    jobs: tuple[str, ...] = ()  # the CI jobs that a person chose as the gate
+    own_gate_only: bool = False  # the workflow's jobs are not tried, even where the detected gate does not serve
+    trigger: Trigger | None = None  # None for a run of version 0.1
     head: str  # the commit that the work starts from
     base: str | None = None  # for a pull request: the tip of the branch that it would merge into
     trusted_head: bool = False  # `head` is on the default branch, so its install may fill the package cache

@@ -1,0 +1,1 @@
+"""What Singular knows of each language and its tools."""
