@@ -1,6 +1,7 @@
 """The operator's settings, from the environment. A repository can change none of them."""
 
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Literal, TypeVar
@@ -27,6 +28,14 @@ def _postgresql(url: SecretStr) -> SecretStr:
     raise PydanticCustomError("url", "Give an address such as postgresql://user:password@host/name, or none for SQLite")
 
 
+def _channel(text: str) -> str:
+    if (text := text.strip()).lower() == "off":
+        return "off"
+    if re.fullmatch(r"\w[\w./-]*|https?://[^\s/]\S*|file:///.+", text):
+        return text
+    raise PydanticCustomError("channel", "Give a conda channel's name, its https:// or file:// URL, or off")
+
+
 CommaList = Annotated[tuple[str, ...], NoDecode, BeforeValidator(_split)]
 Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
@@ -39,6 +48,7 @@ class Settings(BaseSettings):
     sandbox_mounts: CommaList = ()
     sandbox_env: CommaList = ()
     sandbox_hosts: CommaList = ()
+    toolchains: Annotated[str, AfterValidator(_channel)] = "conda-forge"  # a conda channel, or "off" for PATH alone
     max_concurrent: int = Field(4, ge=1)
     detached_dispatch: bool = True
     min_free_mb: int = Field(1024, ge=0)  # of disk, below which a graph starts nothing
