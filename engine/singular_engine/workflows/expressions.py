@@ -14,10 +14,11 @@ from typing import Any
 
 MAX_LENGTH = 100_000  # characters in one expression
 MAX_DEPTH = 50  # as on GitHub
-MAX_SIZE = 4_000_000  # characters and items that the evaluation of one expression or template may produce
+MAX_SIZE = 1_000_000  # characters and items that the evaluation of one expression or template may produce
 
 Contexts = Mapping[str, Any]
 Functions = Mapping[str, Callable[..., Any]]
+_NO_FUNCTIONS: Functions = {}
 
 
 class ExpressionError(ValueError):
@@ -39,17 +40,17 @@ class Open:
     rest: str
 
 
-def evaluate(expression: str, contexts: Contexts, functions: Functions = {}) -> Any:
+def evaluate(expression: str, contexts: Contexts, functions: Functions = _NO_FUNCTIONS) -> Any:
     """`functions` gives those that depend on a running job: the status functions and `hashFiles`."""
     return _Evaluator(contexts, functions).known(expression)
 
 
-def render(template: str, contexts: Contexts, functions: Functions = {}) -> str:
+def render(template: str, contexts: Contexts, functions: Functions = _NO_FUNCTIONS) -> str:
     evaluator = _Evaluator(contexts, functions)
     return evaluator.concatenate(to_text(evaluator.known(part)) if code else part for part, code in _split(template))
 
 
-def value_of(template: str, contexts: Contexts, functions: Functions = {}) -> Any:
+def value_of(template: str, contexts: Contexts, functions: Functions = _NO_FUNCTIONS) -> Any:
     """As `render`, but a template that is a single expression keeps the type of its value."""
     match _split(template.strip()):
         case [(expression, True)]:
@@ -429,7 +430,7 @@ def _is_boolean(value: Any) -> bool:
 class _Evaluator:
     """Works out what it can. Its result is a value, or a `_Node` for what remains to be done at run time."""
 
-    def __init__(self, contexts: Contexts, functions: Functions = {}) -> None:
+    def __init__(self, contexts: Contexts, functions: Functions = _NO_FUNCTIONS) -> None:
         self.contexts = {name.lower(): value for name, value in contexts.items()}
         self.functions = {name.lower(): function for name, function in functions.items()}
         self.size = 0
