@@ -58,5 +58,12 @@ class LocalRemote:
         checkout = self.root / path
         return Endpoint(str(checkout)) if (checkout / ".git").exists() else None
 
+    def neighbour(self, name: str) -> Endpoint | None:
+        """A public repository on the server that this one was cloned from."""
+        from singular_engine.git.user_repository import UserRepository
+
+        origin = UserRepository(self.root).origin
+        return Endpoint(f"{origin[0]}/{name}.git") if origin else None
+
     def obstacle(self) -> str | None:
         return None

@@ -136,6 +136,19 @@ class Objects:
     def fork_point(self, one: str, other: str) -> str | None:
         return self.run("merge-base", one, other, allow=1).decode().strip() or None
 
+    def parent_of(self, commit: str) -> str | None:
+        return self.run("rev-parse", "--quiet", "--verify", f"{commit}^", allow=1).decode().strip() or None
+
+    def name_commits(self, tags_from: "Objects", commit: str, branches: Mapping[str, str]) -> None:
+        """Gives checkouts the refs that a clone has: these branches, also as origin's, and the tags that they hold."""
+        tips = (f"--merged={tip}" for tip in {commit, *branches.values()})
+        tags = tags_from.run("for-each-ref", "--format=%(objectname) %(refname)", *tips, "refs/tags")
+        places = ("refs/heads", "refs/remotes/origin")
+        heads = "".join(f"{tip} {place}/{name}\n" for name, tip in branches.items() for place in places)
+        # One file that is replaced whole takes no lock, which a killed git would leave behind.
+        (draft := self.folder / "packed-refs.draft").write_bytes(os.fsencode(heads) + tags)
+        draft.replace(self.folder / "packed-refs")
+
     def holds(self, tip: str, commit: str) -> bool:
         return not self.run("rev-list", "--max-count=1", commit, f"^{tip}")
 

@@ -12,6 +12,7 @@ from singular_engine.remote import Endpoint
 from singular_engine.shim.job import Command
 
 SECONDS = 1800
+_FETCHING = ("--quiet", "--no-tags", "--no-recurse-submodules", "--no-write-fetch-head", "--update-shallow")
 
 _REJECTED = re.compile(r"^!\t[^\t]*\t\[(?:remote )?rejected\] \((.*)\)$", re.MULTILINE)
 _FAST_FORWARD = r"""
@@ -49,9 +50,19 @@ def fetch(
     label = secrets.token_hex(6)  # so that the ref lock of a killed fetch stands in no later one's way
     refspecs = [f"{commit}:refs/fetched/{label}/{commit}" for commit in dict.fromkeys(commits)]
     refspecs += (f"refs/heads/{branch}:{ref}" for branch, ref in branches.items())
-    options = ("--quiet", "--no-tags", "--no-recurse-submodules", "--no-write-fetch-head", "--update-shallow")
-    arguments = ("fetch", *options, "--", source.url, *refspecs)
+    arguments = ("fetch", *_FETCHING, "--", source.url, *refspecs)
     return _command(name, mirror, source, arguments, lock=str(mirror.folder.with_suffix(".lock")))
+
+
+def fetch_tags(name: str, mirror: Objects, source: Endpoint) -> Command:
+    arguments = ("fetch", *_FETCHING, "--prune", "--", source.url, "+refs/tags/*:refs/tags/*")
+    return _command(name, mirror, source, arguments, lock=str(mirror.folder.with_suffix(".lock")))
+
+
+def fetch_one(objects: Objects, source: Endpoint, ref: str) -> Command:
+    """One commit with no history, as FETCH_HEAD."""
+    arguments = ("fetch", "--quiet", "--no-tags", "--no-recurse-submodules", "--depth=1", "--", source.url, ref)
+    return _command("fetch", objects, source, arguments)
 
 
 def push(name: str, objects: Objects, destination: Endpoint, commit: str, branch: str, expected: str | None) -> Command:

@@ -12,10 +12,16 @@ from pathlib import Path
 
 from singular_engine.errors import ConfigurationError
 from singular_engine.git.program import identity
+from singular_engine.model.job import Trigger
 from singular_engine.model.run import Author, Repo
 
 TASK_TRAILER = "Singular-Task"
 _COMMITS_SEARCHED = 5000
+_ORIGIN = re.compile(
+    r"(?:(?P<scheme>https?://)(?:[^@/]+@)?(?P<server>[\w.-]+(?::\d+)?)/|(?:ssh://)?[\w.-]+@(?P<host>[\w.-]+)(?::\d+/|[:/]))"
+    r"(?P<name>[\w.-]+/[\w.-]+?)(?:\.git)?/?",
+    re.ASCII,
+)
 
 
 @dataclass(frozen=True)
@@ -67,6 +73,27 @@ class UserRepository:
     @property
     def branch(self) -> str | None:
         return self._ask("symbolic-ref", "--quiet", "HEAD").removeprefix("refs/heads/") or None
+
+    @property
+    def origin(self) -> tuple[str, str] | None:
+        """The web address of the server that `origin` is on, and the repository's `owner/name` there."""
+        found = _ORIGIN.fullmatch(self._ask("config", "remote.origin.url"))
+        if not found:
+            return None
+        return f"{found['scheme']}{found['server']}" if found["server"] else f"https://{found['host']}", found["name"]
+
+    @property
+    def trigger(self) -> Trigger:
+        """As if the branch that is checked out had been pushed."""
+        known = self._ask("symbolic-ref", "--quiet", "refs/remotes/origin/HEAD").removeprefix("refs/remotes/origin/")
+        default = known or next(filter(self.tip, ("main", "master")), self.branch or "main")
+        name = origin[1] if (origin := self.origin) else ""
+        return Trigger(repository=name, default_branch=default, branch=self.branch or default)
+
+    @property
+    def default_tip(self) -> str | None:
+        branch = self.trigger.default_branch
+        return self._ask("rev-parse", "--quiet", "--verify", f"refs/remotes/origin/{branch}") or self.tip(branch)
 
     def create_branch(self, branch: str, commit: str) -> None:
         done = _git(self.root, "-c", "core.hooksPath=/dev/null", "update-ref", f"refs/heads/{branch}", commit, "")

@@ -20,8 +20,10 @@ class Access:
     writable: tuple[Path, ...] = ()
     readable: tuple[Path, ...] = ()
     hidden: tuple[Path, ...] = ()  # existing files or folders inside the others that must look empty
+    scratch: tuple[Path, ...] = ()  # folders that start empty, can be written, and vanish with the command
     home: Path | None = None  # kept between commands; None for one that vanishes
     network: Literal["public", "none"] | tuple[str, ...] = "none"
     toolchains: bool = False  # the operator's PATH, mounts and variables; otherwise the system's programs alone
     cache: PackageCache | None = None
     services: tuple[Service, ...] = ()
+    hosts: tuple[str, ...] = ()  # more names for localhost

@@ -7,9 +7,9 @@ from pydantic import Field
 from singular_engine.model.agent import Agent, Conversation, Fault, Remedy, Review, Ruling
 from singular_engine.model.base import Frozen
 from singular_engine.model.change import FileChange
-from singular_engine.model.gate import Erosion, Gate, GateOutcome, Reading
+from singular_engine.model.gate import Comparison, Erosion, Gate, GateOutcome, Options, Reading
 from singular_engine.model.graph import Card, Node
-from singular_engine.model.orders import Purpose
+from singular_engine.model.orders import On, Purpose
 from singular_engine.model.run import CiFailure, Reason, Status
 from singular_engine.model.setback import Setback
 
@@ -120,6 +120,10 @@ class Prepared(Entry):
     commit: str
     tree: str
     fork_point: str | None = None  # where a pull request left its base
+    parent: str | None = None  # what `commit` is compared with: `fork_point`, or else its first parent
+    merged: str | None = None  # the base's tip, where `commit` is a pull request's merge with it
+    options: Options | None = None  # while the gate has still to be chosen. `gate` may then have no commands
+    not_run: tuple[str, ...] = ()  # a sentence for each of the repository's checks that is neither gate nor option
     sandboxed: bool
 
 
@@ -160,6 +164,9 @@ class Gated(Entry):
     vouched: bool = True
     erosion: Erosion = Erosion()
     matches_ci: bool | None = None
+    comparison: Comparison | None = None
+    job: str = ""  # a trial's, as in its order
+    on: On = "head"
     missing: tuple[str, ...] = ()  # submodules and LFS files that the checkout lacked
     run_by: str | None = None  # another task of the graph, which had just run this gate on this tree
 
@@ -230,6 +237,18 @@ class Delivered(Entry):
 # What the policy concluded.
 
 
+class Selected(Entry):
+    """The gate that the trials gave reason to trust. Earlier runs of another gate say nothing about it."""
+
+    kind: Literal["select"] = "select"
+    gate: Gate
+    merge: str | None = None  # the work starts from this merge with the base, since only that fails
+    failing: tuple[str, ...] = ()  # the signatures of the failures in the trials
+    confirmed: bool = False  # each failing part failed as in CI's log, or passed on another commit
+    vouched: bool = False  # a part cannot even run on the head, and the head is to blame for that
+    left_out: tuple[str, ...] = ()  # a sentence for each job that is not in the gate
+
+
 class Decided(Entry):
     kind: Literal["decision"] = "decision"
     remedy: Remedy
@@ -269,6 +288,7 @@ Event = Annotated[
     | Pushed
     | Interrupted
     | Delivered
+    | Selected
     | Decided
     | Stopped,
     Field(discriminator="kind"),

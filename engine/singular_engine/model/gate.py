@@ -1,7 +1,9 @@
 """The gate: the repository's own commands, and what a run of them showed."""
 
 import hashlib
+import shlex
 from enum import StrEnum
+from typing import Literal
 
 from singular_engine.model.base import Frozen
 from singular_engine.model.job import Job, Tool
@@ -13,15 +15,40 @@ class GateCommand(Frozen):
     env: dict[str, str] = {}
     job: Job | None = None  # runs in place of `run`, which then only shows its steps, in a checkout of its own
 
+    @classmethod
+    def of_job(cls, job: Job) -> "GateCommand":
+        scripts = (
+            f"(cd {shlex.quote(step.cwd)}\n{step.run.strip()}\n)" if step.cwd else step.run.strip()
+            for step in job.steps
+            if step.run
+        )
+        return cls(run="\n".join(scripts), job=job)
+
+    @property
+    def name(self) -> str:
+        return f"the job {self.job.title}" if self.job else self.run
+
+    @property
+    def scripts(self) -> tuple["GateCommand", ...]:
+        """The shell scripts that it runs on every tree."""
+        if self.job is None:
+            return (self,)
+        return tuple(GateCommand(run=step.run, cwd=step.cwd) for step in self.job.steps if step.run)
+
 
 class Gate(Frozen):
     commands: tuple[GateCommand, ...]
     prewarm: str | None = None
     tools: tuple[Tool, ...] = ()  # that the project asks for, for `prewarm` and the commands that are not jobs
     origin: str  # how the commands were chosen, such as "detected from uv.lock"
+    excused: tuple[str, ...] = ()  # the signatures of tests that fail on this host, and not in CI
 
     def __str__(self) -> str:
-        return f"{'; '.join(command.run for command in self.commands)} ({self.origin})"
+        return f"{'; '.join(command.name for command in self.commands)} ({self.origin})"
+
+    @property
+    def jobs(self) -> tuple[Job, ...]:
+        return tuple(command.job for command in self.commands if command.job)
 
     @property
     def script(self) -> str:
@@ -86,6 +113,8 @@ class CommandResult(Frozen):
     exit_code: int
     seconds: float
     timed_out: bool = False
+    job: str | None = None  # the title of the job whose steps `run` shows
+    failed_steps: tuple[str, ...] = ()
 
 
 class Reading(Frozen):
@@ -100,8 +129,35 @@ class Reading(Frozen):
     counts: Counts | None = None
     coverage: float | None = None  # per cent of lines
     infrastructure: str | None = None  # why the outcome is inconclusive, and what to do
+    lacks: str | None = None  # a module that could not be found, where that stopped a command before any test passed
     excerpt: str = ""  # of the log, around the failure
     notes: tuple[str, ...] = ()  # such as a report that could not be read
+
+
+class Comparison(Frozen):
+    """How a failure seen here compares with the one that CI saw."""
+
+    # unconfirmed: CI's log tells of a failure, and nothing in it is ours. unknown: it has nothing to compare.
+    verdict: Literal["same", "different", "unconfirmed", "unknown"] = "unknown"
+    unnamed: tuple[str, ...] = ()  # the signatures of tests that fail here, and that CI's log does not blame
+    alike: tuple[str, ...] = ()  # the titles of other failed jobs whose logs show this failure too
+
+
+class Candidate(Frozen):
+    """A CI job that may become part of the gate."""
+
+    job: Job
+    in_ci: Literal["failed", "passed"] | None = None  # on the commit that the run starts from
+    passed_on_parent: bool | None = None  # in CI
+
+
+class Options(Frozen):
+    """What the gate can be chosen from, besides the project's own."""
+
+    own_is_fixed: bool  # someone chose it, or it has served this run already, so it stays
+    candidates: tuple[Candidate, ...] = ()
+    refused: tuple[str, ...] = ()  # a sentence for each failed job that cannot run here
+    merge: str | None = None  # of a pull request with its base, where that has moved on and does not conflict
 
 
 class Erosion(Frozen):

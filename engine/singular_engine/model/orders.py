@@ -18,6 +18,11 @@ class Purpose(StrEnum):
     ORIGINAL_TESTS = "original-tests"  # the new code with the old tests
     RED_PROOF = "red-proof"  # the old code with the new tests
     MERGE = "merge"  # a graph's target with accepted tasks merged in
+    TRIAL = "trial"  # one candidate for the gate, on a commit that no agent has touched
+
+
+On = Literal["head", "parent", "merge"]
+"""A trial's commit. The parent of a pull request is where it left its base, and its merge is with the base's tip."""
 
 
 class Prepare(Frozen):
@@ -28,6 +33,8 @@ class RunGate(Frozen):
     step: Literal["gate"] = "gate"
     purpose: Purpose
     vouched: bool = True  # the environment is taken to be sound, so a hang or a failed install is the code's fault
+    job: str = ""  # for a trial: the job's title, or nothing for the project's own gate
+    on: On = "head"
 
 
 class Make(Frozen):

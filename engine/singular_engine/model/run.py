@@ -139,6 +139,7 @@ class RunSpec(Frozen):
     jobs: tuple[str, ...] = ()  # the CI jobs that a person chose as the gate
     own_gate_only: bool = False  # the workflow's jobs are not tried, even where the detected gate does not serve
     trigger: Trigger | None = None  # None for a run of version 0.1
+    default_tip: str | None = None  # the default branch's commit, where that is not `policy_commit`
     head: str  # the commit that the work starts from
     base: str | None = None  # for a pull request: the tip of the branch that it would merge into
     trusted_head: bool = False  # `head` is on the default branch, so its install may fill the package cache

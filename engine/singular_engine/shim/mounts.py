@@ -52,6 +52,7 @@ def arguments(walls: Walls, layer: Layer | None, files: dict[str, str], data: Ca
     elif layer:
         mounts[layer.base] = ("--bind", f"{layer.folder}/copy")
     shown = tuple(mounts)
+    mounts |= {trace(path)[0]: ("--tmpfs",) for path in walls.scratch}
 
     emptied = [path for path in walls.private if path not in named and beneath(path, shown)]
     emptied += [real for path in walls.hidden if beneath(real := _real_inside(path), shown)]
