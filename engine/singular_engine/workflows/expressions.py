@@ -14,7 +14,7 @@ from typing import Any
 
 MAX_LENGTH = 100_000  # characters in one expression
 MAX_DEPTH = 50  # as on GitHub
-MAX_SIZE = 1_000_000  # characters and items that the evaluation of one expression or template may produce
+MAX_SIZE = 2**19  # characters that one expression or template may produce: a megabyte of UTF-16, as on GitHub
 
 Contexts = Mapping[str, Any]
 Functions = Mapping[str, Callable[..., Any]]
