@@ -184,7 +184,8 @@ def _refusal(response: httpx.Response, now: float) -> GitHubError:
     if status == 422 and "submitted too quickly" in reason:
         return RateLimited(UNSTATED_LIMIT_SECONDS)
     message = f"GitHub answered {status}: {reason.rstrip('.')}."
-    if status in (404, 410):
+    # A feature that the owner's plan lacks, such as rules in a private repository, is as good as absent.
+    if status in (404, 410) or (status == 403 and reason.lower().startswith("upgrade to github")):
         return NotFound(message)
     return Unavailable(message) if status >= 500 or status == 408 else Rejected(message, status)
 

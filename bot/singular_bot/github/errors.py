@@ -11,7 +11,7 @@ class GitHubError(SingularError):
 
 
 class NotFound(GitHubError):
-    """The thing is gone, or was never there."""
+    """The thing is gone, was never there, or is not part of the owner's plan."""
 
 
 class NotInstalled(NotFound):

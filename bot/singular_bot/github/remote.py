@@ -53,11 +53,16 @@ class GitHubRemote:
         return self._endpoint(grant.name, grant.token)
 
     def submodule(self, path: str, url: str) -> Endpoint | None:
+        name = submodule_name(url, self._repository.grant().name, self.app.web_url)
+        return self._other(name) if name else None
+
+    def neighbour(self, name: str) -> Endpoint | None:
+        valid = _NAME.fullmatch(name)
+        return self._other(name) if valid and valid[1] == name else None
+
+    def _other(self, name: str) -> Endpoint:
         """Anyone who can push can name any repository here, so only the operator can let a private one in."""
         own = self._repository.grant().name
-        name = submodule_name(url, own, self.app.web_url)
-        if name is None:
-            return None
         if name.lower() == own.lower():
             return self.source()
         if f"{own}:{name}".lower() in self.settings.private_submodules and self._repository.info().private:

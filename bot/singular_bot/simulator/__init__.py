@@ -23,9 +23,10 @@ Accounts and installations
     change_grant(repo, contents="read", checks=None)  rename(repo, name)  transfer(repo, owner)
 
 Repositories. Files map a path to text, bytes, `Executable(...)`, `Symlink(...)`, or None to delete.
-    create_repository("owner/name", files, default_branch="main", private=True, installed=True)  fork(repo, owner)
+    create_repository("owner/name", files, default_branch="main", private=True, installed=True, free_plan=False)
+        on the Free plan a private repository has no rules and no drafts, and asking for its rules gives 403
     commit(repo, branch, files, message=, start=REF, force=False) -> sha      a new branch starts at the default one
-    delete_branch(repo, branch)
+    fork(repo, owner)  delete_branch(repo, branch)  tag(repo, name, ref=None, message=)      a message annotates it
     protect(repo, pattern, signed=False)  require_signed_commits(repo, pattern="*", bypass=False)
     add_ruleset(repo, pattern, *rule_types, bypass=False)  lift_rules(repo)      `bypass` exempts the App
     repo.head(branch)  .branches  .tree(ref)  .files(ref)  .read(path, ref)  .message(ref)  .pushes  .refused_pushes
@@ -41,7 +42,8 @@ Issues and pull requests. A `Pull` is an `Issue`.
     pull.head  .head_sha  .base  .draft  .merged  .reviews  .check(name)
 
 Checks. `on` is a pull request, or a repository with `ref=` (by default its default branch).
-    start_job(on, name="test", workflow=".github/workflows/ci.yml") -> Job
+    start_job(on, name="test", workflow=".github/workflows/ci.yml", event=) -> Job      by default push or pull_request
+    start_workflow(on, workflow=, event=)      a new run on the same commit, which later jobs join
     finish_job(job, conclusion="success", log=b"", steps=[(name, conclusion)], annotations=[Annotation(...)])
     fail_job(on, name, ...)  pass_job(on, name, ...)      both steps at once; `job.log_expired = True` gives 410
     report_check(on, name, conclusion="failure", app="other-ci", title=, summary=, text=, annotations=)

@@ -107,6 +107,7 @@ class Repository:
     parent: Repository | None = None
     installation: Installation | None = None
     drafts_allowed: bool = True
+    free_plan: bool = False
     roles: dict[str, str] = field(default_factory=dict)
     rules: list[Rule] = field(default_factory=list)
     labels: dict[str, Label] = field(default_factory=dict)
@@ -124,6 +125,11 @@ class Repository:
     @property
     def full_name(self) -> str:
         return f"{self.owner.login}/{self.name}"
+
+    @property
+    def has_paid_features(self) -> bool:
+        """Rules and drafts, which the Free plan gives only to public repositories."""
+        return not (self.free_plan and self.private)
 
     @property
     def issues(self) -> list[Issue]:
@@ -168,7 +174,7 @@ class Repository:
         return next((label for label in self.labels.values() if label.name.lower() == name.lower()), None)
 
     def rules_for(self, branch: str) -> list[Rule]:
-        return [rule for rule in self.rules if fnmatchcase(branch, rule.pattern)]
+        return [rule for rule in self.rules if self.has_paid_features and fnmatchcase(branch, rule.pattern)]
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,12 @@ import subprocess
 
 import pytest
 
+from singular_bot.github.errors import RateLimited, Rejected
 from singular_bot.github.remote import GitHubRemote, submodule_name
 from singular_engine.model.config import Policy
 from singular_engine.model.recipe import Recipe
 from singular_engine.model.run import Destination, RunSpec
+from singular_engine.remote import HasNeighbours
 from tests.support.github_app import settings_for
 
 
@@ -101,6 +103,46 @@ def test_the_operator_can_let_a_private_submodule_into_a_private_repository(
     remote = remote_with(settings_for(github, tmp_path, private_submodules="Acme/Widgets:acme/vault"))
 
     assert can_fetch(remote.submodule("vault", "../vault.git"), tmp_path) is private
+    assert can_fetch(remote.neighbour("acme/vault"), tmp_path) is private
+
+
+def test_a_neighbour_is_fetched_as_a_submodule_is(github, remote_with, tmp_path):
+    github.create_repository("other/action", {"a": "1"}, private=False, installed=False)
+    github.create_repository("acme/vault", {"key": "gold"})
+    remote = remote_with()
+
+    assert isinstance(remote, HasNeighbours)
+    assert remote.neighbour("other/action").token is None
+    fetched = [can_fetch(remote.neighbour(name), tmp_path) for name in ("other/action", "Acme/Widgets", "acme/vault")]
+    assert fetched == [True, True, False]
+
+
+@pytest.mark.parametrize(
+    "name", ["", "acme", "acme/..", "../lib", "acme/lib/sub", "acme/lib?x=1", "acme/lib\n", "-a/b"]
+)
+def test_a_neighbour_has_a_plain_name(remote_with, name):
+    assert remote_with().neighbour(name) is None
+
+
+def test_a_private_repository_on_the_free_plan_has_no_rules(github, repo, remote_with):
+    github.require_signed_commits(repo)
+    repo.free_plan = True
+
+    assert remote_with().obstacle() is None
+    assert github.traffic.matching("GET", "*/rules/*")[0].status == 403
+    repo.private = False
+    assert "requires signed commits" in remote_with().obstacle()
+
+
+def test_no_other_403_is_taken_for_the_free_plans(github, repo, remote_with):
+    repo.free_plan = True
+
+    github.faults.fail("GET", "*/rules/*", 403, body={"message": "Resource not accessible by integration"})
+    with pytest.raises(Rejected):
+        remote_with().obstacle()
+    github.faults.rate_limit("GET", "*/rules/*", secondary=True, retry_after=False)
+    with pytest.raises(RateLimited):
+        remote_with().obstacle()
 
 
 def test_nothing_stands_in_the_way_by_default(github, repo, remote_with):

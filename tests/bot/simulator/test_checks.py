@@ -100,3 +100,17 @@ def test_a_forks_check_names_no_pull_request_or_branch(github, repo, api):
     assert (check["pull_requests"], check["check_suite"]["head_branch"]) == ([], None)
     assert api.get(f"/commits/{sha}/pulls").json() == []
     assert (run["head_branch"], run["head_repository"]["full_name"]) == ("main", "outsider/widgets")
+
+
+def test_a_new_run_of_a_workflow_leaves_the_old_failure_listed(github, repo, api):
+    old = github.fail_job(repo)
+    github.start_workflow(repo)
+    new, nightly = github.pass_job(repo), github.fail_job(repo, event="schedule")
+    github.pass_job(repo, ref=github.commit(repo, "topic", {"a": "1"}))
+
+    checks = api.get("/commits/main/check-runs").json()["check_runs"]
+    runs = api.get("/actions/runs", params={"head_sha": repo.head()}).json()["workflow_runs"]
+
+    assert [each["id"] for each in checks] == [nightly.id, new.id, old.id]
+    assert [each["check_suite"]["id"] for each in checks] == [each["check_suite_id"] for each in runs]
+    assert [each["event"] for each in runs] == ["schedule", "push", "push"]

@@ -38,6 +38,19 @@ def test_git_needs_a_live_token_with_the_right_permission(github, repo, checkout
     assert repo.pushes == []
 
 
+def test_anyone_can_fetch_a_public_repositorys_tags_and_a_shallow_copy(github, checkout):
+    public = github.create_repository("other/action", private=False, installed=False)
+    github.tag(public, "v1.0", message="First release")
+    github.tag(public, "v2", github.commit(public, "main", {"a": "1"}))
+    url = f"{github.url}/other/action.git"
+
+    checkout.git("clone", url, "whole")
+    checkout.git("clone", "--depth=1", "--branch=v2", url, "shallow")
+
+    assert checkout.git("-C", "whole", "describe").stdout.startswith("v1.0-1-g")
+    assert checkout.git("-C", "shallow", "rev-list", "HEAD").stdout.split() == [public.head()]
+
+
 def test_a_workflow_needs_its_own_permission(github, repo, checkout):
     sha = checkout.commit(WORKFLOW, "on: push\n")
 
@@ -143,3 +156,14 @@ def test_the_rules_api_shows_rulesets_but_not_classic_protection(github, repo, a
 
     assert [rule["type"] for rule in api.get("/rules/branches/main").json()] == ["required_signatures"]
     assert api.get("/branches/main").json()["protected"]
+
+
+def test_the_free_plan_keeps_rules_and_drafts_from_a_private_repository(github, repo, api):
+    github.add_ruleset(repo, "main", "update")
+    github.commit(repo, "topic", {"a": "1"})
+    repo.free_plan = True
+
+    for path in ("/rules/branches/main", f"/rulesets/{repo.rules[0].ruleset_id}"):
+        refusal = api.get(path)
+        assert (refusal.status_code, refusal.json()["message"][:21]) == (403, "Upgrade to GitHub Pro")
+    assert api.post("/pulls", json={"head": "topic", "base": "main", "title": "A", "draft": True}).status_code == 422

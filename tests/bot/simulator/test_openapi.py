@@ -65,6 +65,8 @@ def tour_checks(github, repo, api):
         api.get(each)
     for each in (f"/actions/jobs/{job.id}", f"/actions/runs/{job.run.id}", f"/actions/runs/{job.run.id}/jobs"):
         api.get(each)
+    github.start_workflow(repo, event="schedule")
+    api.get("/actions/runs", params={"head_sha": repo.head()})
 
 
 def tour_repository(github, repo, api):

@@ -33,6 +33,13 @@ def get_job(call: Call) -> Reply:
     return Reply(shapes.job(call.site, _job(call)))
 
 
+@routes.add("GET", REPO + "/actions/runs", "actions:read")
+def list_workflow_runs(call: Call) -> Reply:
+    sha, event = call.query.get("head_sha"), call.query.get("event")
+    runs = [run for run in call.repo.workflow_runs if sha in (None, run.suite.head_sha) and event in (None, run.event)]
+    return call.page(runs[::-1], partial(shapes.workflow_run, call.site), "workflow_runs")
+
+
 @routes.add("GET", REPO + "/actions/runs/{id:int}", "actions:read")
 def get_workflow_run(call: Call) -> Reply:
     return Reply(shapes.workflow_run(call.site, _run(call)))

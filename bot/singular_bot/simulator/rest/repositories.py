@@ -28,6 +28,11 @@ def _files(call: Call, base: str | None, head: str) -> list[Json]:
     return [shapes.file_change(call.site, call.repo, head, change) for change in changes]
 
 
+def _require_paid_features(call: Call) -> None:
+    if not call.repo.has_paid_features:
+        raise Refusal(403, "Upgrade to GitHub Pro or make this repository public to enable this feature.")
+
+
 @routes.add("GET", REPO, "metadata:read")
 def get_repository(call: Call) -> Reply:
     return Reply(shapes.full_repository(call.site, call.repo))
@@ -77,12 +82,14 @@ def get_branch(call: Call) -> Reply:
 
 @routes.add("GET", REPO + "/rules/branches/{branch:path}", "metadata:read")
 def list_rules(call: Call) -> Reply:
+    _require_paid_features(call)
     rules = [rule for rule in call.repo.rules_for(call["branch"]) if rule.ruleset_id]
     return call.page(rules, partial(shapes.rule, call.repo))
 
 
 @routes.add("GET", REPO + "/rulesets/{id:int}", "metadata:read")
 def get_ruleset(call: Call) -> Reply:
+    _require_paid_features(call)
     rules = [rule for rule in call.repo.rules if rule.ruleset_id == int(call["id"])]
     return Reply(shapes.ruleset(call.repo, found(rules or None)))
 

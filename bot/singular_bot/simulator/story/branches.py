@@ -24,10 +24,12 @@ class Branches(Installations, Issues, Checks):
         default_branch: str = "main",
         private: bool = True,
         installed: bool = True,
+        free_plan: bool = False,
     ) -> Repository:
         """With `files={}` the repository is empty: it has no commit."""
         owner, name = full_name.split("/")
         repo = self._add_repository(self.user(owner, "Organization"), name, default_branch, private)
+        repo.free_plan = free_plan
         if files != {}:
             first = files or {"README.md": f"# {name}\n"}
             repo.git.write_commit(default_branch, None, first, "First commit", MAINTAINER, self.user(MAINTAINER).email)
@@ -62,6 +64,14 @@ class Branches(Installations, Issues, Checks):
         after = repo.git.write_commit(branch, parent, files, message, by, self.user(by).email)
         self.branch_moved(repo, branch, before, after, by)
         return after
+
+    @atomic
+    def tag(self, repo: Repository, name: str, ref: str | None = None, *, message: str | None = None) -> str:
+        """With a message the tag is annotated, as `git describe` wants it. Returns the commit."""
+        sha = repo.sha(ref)
+        tagger = ("-c", f"user.name={MAINTAINER}", "-c", f"user.email={self.user(MAINTAINER).email}")
+        repo.git.run(*tagger, "tag", *(("--message", message) if message else ()), "--", name, sha)
+        return sha
 
     @atomic
     def delete_branch(self, repo: Repository, branch: str, *, by: str = MAINTAINER) -> None:

@@ -36,7 +36,31 @@ def _place(on: Repository | Pull, ref: str | None) -> tuple[Repository, str, str
     return on, sha, next(iter(likeliest), None)
 
 
+def _origin(on: Repository | Pull, branch: str | None, event: str | None) -> tuple[str, Repository, str | None]:
+    """A workflow run's event, and the repository and branch that its commit came from."""
+    return (event or "pull_request", on.head_repo, on.head) if isinstance(on, Pull) else (event or "push", on, branch)
+
+
 class Checks(World):
+    @atomic
+    def start_workflow(
+        self,
+        on: Repository | Pull,
+        *,
+        ref: str | None = None,
+        workflow: str = WORKFLOW,
+        event: str | None = None,
+        by: str = MAINTAINER,
+    ) -> WorkflowRun:
+        """A new run with no job yet. It has a suite of its own, so the jobs of earlier runs stay listed."""
+        repo, sha, branch = _place(on, ref)
+        suite = self._add_suite(repo, self._other_app("github-actions"), sha, branch)
+        number = len(repo.workflow_runs) + 1
+        run = WorkflowRun(self.next_id(), suite, workflow, *_origin(on, branch, event), self.user(by), number)
+        repo.workflow_runs.append(run)
+        self._workflow_changed(run, "requested")
+        return run
+
     @atomic
     def start_job(
         self,
@@ -45,19 +69,16 @@ class Checks(World):
         *,
         ref: str | None = None,
         workflow: str = WORKFLOW,
+        event: str | None = None,
         by: str = MAINTAINER,
     ) -> Job:
-        """Jobs of one workflow, event and commit share a workflow run."""
+        """The job joins the newest run of its workflow, event and commit, or else starts one."""
         repo, sha, branch = _place(on, ref)
-        source = ("pull_request", on.head_repo, on.head) if isinstance(on, Pull) else ("push", repo, branch)
-        for run in repo.workflow_runs:
-            if (run.path, run.suite.head_sha, run.event, run.head_repo, run.head_branch) == (workflow, sha, *source):
+        wanted = (workflow, sha, *_origin(on, branch, event))
+        for run in reversed(repo.workflow_runs):
+            if (run.path, run.suite.head_sha, run.event, run.head_repo, run.head_branch) == wanted:
                 return self._add_job(run, name)
-        suite = self._add_suite(repo, self._other_app("github-actions"), sha, branch)
-        run = WorkflowRun(self.next_id(), suite, workflow, *source, self.user(by), len(repo.workflow_runs) + 1)
-        repo.workflow_runs.append(run)
-        self._workflow_changed(run, "requested")
-        return self._add_job(run, name)
+        return self._add_job(self.start_workflow(on, ref=ref, workflow=workflow, event=event, by=by), name)
 
     @atomic
     def finish_job(
@@ -83,19 +104,26 @@ class Checks(World):
         *,
         ref: str | None = None,
         workflow: str = WORKFLOW,
+        event: str | None = None,
         log: bytes | str = b"##[error]Process completed with exit code 1.\n",
         steps: Iterable[tuple[str, str]] | None = None,
         annotations: Iterable[Annotation] = (),
         by: str = MAINTAINER,
     ) -> Job:
-        job = self.start_job(on, name, ref=ref, workflow=workflow, by=by)
+        job = self.start_job(on, name, ref=ref, workflow=workflow, event=event, by=by)
         return self.finish_job(job, "failure", log=log, steps=steps, annotations=annotations)
 
     @atomic
     def pass_job(
-        self, on: Repository | Pull, name: str = "test", *, ref: str | None = None, workflow: str = WORKFLOW
+        self,
+        on: Repository | Pull,
+        name: str = "test",
+        *,
+        ref: str | None = None,
+        workflow: str = WORKFLOW,
+        event: str | None = None,
     ) -> Job:
-        return self.finish_job(self.start_job(on, name, ref=ref, workflow=workflow))
+        return self.finish_job(self.start_job(on, name, ref=ref, workflow=workflow, event=event))
 
     @atomic
     def report_check(

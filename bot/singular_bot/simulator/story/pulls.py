@@ -51,7 +51,7 @@ class Pulls(Branches):
         base = repo.default_branch if base is None else base
         check_wording("PullRequest", title, body)
         head_sha, base_sha = _check_proposal(repo, fork or repo, head, base)
-        if draft and not repo.drafts_allowed:
+        if draft and not (repo.drafts_allowed and repo.has_paid_features):
             raise invalid("PullRequest", message="Draft pull requests are not supported in this repository.")
         pull = Pull(
             id=self.next_id(),
