@@ -17,6 +17,7 @@ from singular_engine.cli.machine import check_machine
 from singular_engine.errors import ConfigurationError, SingularError
 from singular_engine.host.state import State
 from singular_engine.model.files import Files
+from singular_engine.model.job import Trigger
 from singular_engine.model.run import Destination, RunSpec
 from singular_engine.recipes.listing import Listing
 from singular_engine.recipes.policy import load_policy
@@ -65,6 +66,7 @@ def _in_repository(app: GitHubApp, settings: AppSettings, repository: Repository
         policy=load_policy(files, examining.KIND),
         policy_commit=commit,
         title="",
+        trigger=Trigger(repository=repository.name, default_branch=branch, branch=branch),
         head=commit,
         trusted_head=True,
         destination=Destination(branch=f"singular/{examining.KIND}-1", default_branch=branch),

@@ -1,1 +1,1 @@
-"""Turns a failure in remote CI into what a run needs: the evidence, and the commands that reproduce it."""
+"""Reads remote CI: which of its results count, and the evidence that a run needs of a failure."""

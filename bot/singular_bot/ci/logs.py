@@ -2,19 +2,33 @@
 
 import codecs
 from collections.abc import Iterable, Iterator, Sequence
+from tempfile import SpooledTemporaryFile
 
 from singular_engine.gates.excerpt import excerpt
 from singular_engine.shim.redaction import redact, unfinished_key
 from singular_engine.text import clipped
 
 MAX_LOG_BYTES = 128 * 1024 * 1024
+IN_MEMORY_BYTES = 1024 * 1024
 LONGEST_LINE = 64 * 1024
 
 
 def log_excerpt(chunks: Iterable[bytes], limit: int, secrets: Sequence[str] = ()) -> str:
-    lines = (line for block in _blocks(chunks) for line in redact(block, secrets).split("\n"))
-    # Once more, since dropping control characters may have joined the pieces of a secret.
-    return clipped(redact(excerpt(lines, limit), secrets), limit)
+    return log_excerpts(chunks, [limit], secrets)[0]
+
+
+def log_excerpts(chunks: Iterable[bytes], limits: Sequence[int], secrets: Sequence[str] = ()) -> list[str]:
+    """One for each limit, from a single download."""
+    with SpooledTemporaryFile(IN_MEMORY_BYTES, "w+", encoding="utf-8", newline="\n") as log:
+        for block in _blocks(chunks):
+            log.write(f"{redact(block, secrets)}\n")
+
+        def cut(limit: int) -> str:
+            log.seek(0)
+            # Redacted once more, since dropping control characters may have joined the pieces of a secret.
+            return clipped(redact(excerpt(log, limit), secrets), limit)
+
+        return [cut(limit) for limit in limits]
 
 
 def _blocks(chunks: Iterable[bytes]) -> Iterator[str]:

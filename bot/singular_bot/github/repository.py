@@ -37,6 +37,14 @@ class _Ref(Resource):
     object: Commit
 
 
+class _Ancestry(Resource):
+    parents: tuple[Commit, ...] = ()
+
+
+class _Comparison(Resource):
+    merge_base_commit: Commit
+
+
 class _Rule(Resource):
     type: str
     ruleset_id: int
@@ -77,10 +85,18 @@ class Repository(Access):
                 raise
         return None
 
+    def first_parent(self, sha: str) -> str | None:
+        parents = self.get(_Ancestry, f"~/commits/{segment(sha)}", {"per_page": 1}).parents
+        return parents[0].sha if parents else None
+
+    def merge_base(self, branch: str, sha: str) -> str:
+        path = f"~/compare/{segments(branch)}...{segment(sha)}"
+        return self.get(_Comparison, path, {"per_page": 1}).merge_base_commit.sha
+
     def binding_rules(self, branch: str, types: Collection[str]) -> set[str]:
         """Those of `types` that a ruleset puts on a branch, which need not exist yet, and the App may not bypass."""
         rules = []
-        with unless_missing():  # an older Enterprise Server has no rulesets
+        with unless_missing():  # there are none on an older Enterprise Server, or in a Free plan's private repository
             rules = [rule for rule in self.pages(_Rule, f"~/rules/branches/{segments(branch)}") if rule.type in types]
         binding = {ruleset for ruleset in {rule.ruleset_id for rule in rules} if not self._bypasses(ruleset)}
         return {rule.type for rule in rules if rule.ruleset_id in binding}
@@ -172,11 +188,12 @@ class Repository(Access):
 
     # Actions
 
-    def job(self, job_id: int) -> Job:
-        return self.get(Job, f"~/actions/jobs/{job_id}")
+    def workflow_runs(self, sha: str) -> list[WorkflowRun]:
+        return list(self.pages(WorkflowRun, "~/actions/runs", {"head_sha": sha}, "workflow_runs"))
 
-    def workflow_run(self, run_id: int) -> WorkflowRun:
-        return self.get(WorkflowRun, f"~/actions/runs/{run_id}")
+    def jobs(self, run_id: int) -> list[Job]:
+        """As of the run's latest attempt. A job and its check run have one id."""
+        return list(self.pages(Job, f"~/actions/runs/{run_id}/jobs", key="jobs"))
 
     def log(self, job_id: int) -> Generator[bytes, None, None]:
         """Streamed. Raises `NotFound` once the log has expired."""

@@ -127,6 +127,7 @@ class Review(Comment):
 
 
 class CheckSuite(Resource):
+    id: int = 0
     head_sha: str = ""
     app: App = App()
 
@@ -146,6 +147,7 @@ class CheckRun(Resource):
     conclusion: str | None = None
     external_id: str = ""
     app: App = App()
+    check_suite: CheckSuite = CheckSuite()
     output: Output = Output()
 
     @property
@@ -155,6 +157,14 @@ class CheckRun(Resource):
     @property
     def failed(self) -> bool:
         return self.conclusion in ("failure", "timed_out")
+
+    @property
+    def passed(self) -> bool:
+        return self.conclusion == "success"
+
+    @property
+    def on_actions(self) -> bool:
+        return self.app.slug == "github-actions"
 
 
 class CommitStatus(Resource):
@@ -169,6 +179,10 @@ class CommitStatus(Resource):
     @property
     def failed(self) -> bool:
         return self.state in ("failure", "error")
+
+    @property
+    def passed(self) -> bool:
+        return self.state == "success"
 
 
 class Annotation(Resource):
@@ -204,14 +218,32 @@ class Step(Resource):
 
 class Job(Resource):
     id: int
-    run_id: int
-    name: str
     steps: tuple[Step, ...] = ()
+
+    @property
+    def failed_steps(self) -> list[str]:
+        ended = [step.name for step in self.steps if step.conclusion in ("failure", "timed_out")]
+        # When a job runs out of time, the step that hung is shown as cancelled.
+        return ended or [step.name for step in self.steps if step.conclusion == "cancelled"][:1]
 
 
 class WorkflowRun(Resource):
     id: int
     path: str = ""
+    event: str = "push"
+    status: str = "completed"
+    check_suite_id: int = 0
+    head_branch: str = ""
+    base_branch: str | None = Field(None, validation_alias=AliasPath("pull_requests", 0, "base", "ref"))
+
+    @property
+    def workflow(self) -> str:
+        """The file's path, without the ref that GitHub sometimes adds."""
+        return self.path.partition("@")[0]
+
+    @property
+    def finished(self) -> bool:
+        return self.status == "completed"
 
 
 class Commit(Resource):

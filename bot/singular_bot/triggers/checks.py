@@ -5,18 +5,21 @@ import time
 from sqlmodel import Session
 
 from singular_bot import sources
+from singular_bot.ci.results import Results
 from singular_bot.github.resources import Pull
 from singular_bot.intake.delivery import NO_INTEREST, Effect, Later
 from singular_bot.reports import words
 from singular_bot.reports.withdrawal import unfinished, withdraw
 from singular_bot.triggers.labels import PREFIX, kind_of, refusal_key
 from singular_bot.triggers.occasion import Occasion, Work, current, ignored
-from singular_bot.triggers.results import failure_at, results_at
+from singular_bot.triggers.results import failure_in, results_at
 from singular_bot.triggers.series import handed_over
 from singular_bot.triggers.starting import AUTOREPAIR, Ask, start
 from singular_engine import control
 from singular_engine.errors import ConfigurationError
 from singular_engine.model.config import Config
+from singular_engine.model.events import Started
+from singular_engine.model.job import FailedJob
 from singular_engine.model.run import Reason, Status
 from singular_engine.recipes.catalogue import catalogue
 from singular_engine.recipes.config import load_config
@@ -89,7 +92,7 @@ def _on_failed(occasion: Occasion, sha: str, deadline: float) -> Effect:
             return ignored("nothing fails now")
         if not results.finished and time.time() < deadline:
             raise Later(min(deadline - time.time(), LONGEST_POLL))
-        return _follow_up(occasion, sha, work) if work and ours else _start(occasion, pull, work)
+        return _follow_up(occasion, results, pull, work) if work and ours else _start(occasion, pull, work)
     return ignored("the commit is stale, or not one to repair")
 
 
@@ -123,8 +126,8 @@ def _starts(occasion: Occasion, sha: str, work: Work | None) -> bool:
         return False
     if run.kind != AUTOREPAIR:
         return not (unfinished(run) or occasion.open_fix(source))
-    if source.head == sha:  # the gate may show the failure now that it is told of the failed steps
-        return run.reason is Reason.NOT_REPRODUCIBLE
+    if source.head == sha:  # the gate may show the failure now that it is told of the failed jobs
+        return run.reason in (Reason.NOT_REPRODUCIBLE, Reason.CANNOT_RUN_HERE)
     # The default branch moves all day, and a fix from an older commit still merges.
     return source.is_pull or not ((unfinished(run) and run.turns) or occasion.open_fix(source))
 
@@ -142,8 +145,8 @@ def _start(occasion: Occasion, pull: Pull | None, work: Work | None) -> Effect:
     return start(occasion, ask, work)
 
 
-def _follow_up(occasion: Occasion, sha: str, work: Work) -> Effect:
-    ci = failure_at(occasion, sha)
+def _follow_up(occasion: Occasion, results: Results, pull: Pull | None, work: Work) -> Effect:
+    ci, sha = failure_in(occasion, results, pull), results.commit
 
     def effect(session: Session) -> str:
         now = current(session, work)
@@ -162,7 +165,7 @@ def _on_passed(occasion: Occasion, sha: str) -> Effect:
         broken = [Work(source, runs.load(session, source.run_id)) for source in sources.broken(session, repository.id)]
     here = [work for work in broken if repository.head(work.source.target) == sha]
     results = results_at(occasion, sha) if here else None
-    mended = [work for work in here if results and results.clears(work.source.failed_jobs)]
+    mended = [work for work in here if results and _cleared(results, work)]
     if not mended:
         return ignored("no failure is mended by this")
     fixes = [occasion.open_fix(work.source) for work in mended]
@@ -178,6 +181,13 @@ def _on_passed(occasion: Occasion, sha: str) -> Effect:
         return "withdrawn" if any(withdrawn) else "noted: mended"
 
     return effect
+
+
+def _cleared(results: Results, work: Work) -> bool:
+    run, names = work.run, work.source.failed_jobs
+    known = [job for job in run.spec.ci.failed if job.name in names] if run.spec and run.spec.ci else []
+    others = [FailedJob(name=name) for name in names if all(job.name != name for job in known)]
+    return results.clears([*known, *others], asked=run.history.need(Started).by != words.A_FAILING_CHECK)
 
 
 def _later(occasion: Occasion) -> Later:

@@ -1,48 +1,62 @@
-"""What other people's checks say about a commit."""
+"""Reads what other people's checks say about a commit."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable
+from typing import TypeVar
 
 from singular_bot.ci.failure import describe_failure
-from singular_bot.github.errors import Rejected
-from singular_bot.github.resources import CheckRun, CommitStatus
+from singular_bot.ci.results import Results
+from singular_bot.github.errors import GitHubError, Rejected, unless_missing
+from singular_bot.github.resources import Pull
 from singular_bot.triggers.occasion import Scene
+from singular_engine.model.job import CommitResults, JobResult
 from singular_engine.model.run import CiFailure
+from singular_engine.text import cleaned
+
+T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class Results:
-    checks: list[CheckRun]
-    statuses: list[CommitStatus]
-
-    @property
-    def failed(self) -> bool:
-        return any(each.failed for each in self.checks) or any(each.failed for each in self.statuses)
-
-    @property
-    def finished(self) -> bool:
-        return all(each.finished for each in self.checks) and all(each.finished for each in self.statuses)
-
-    def clears(self, jobs: Iterable[str]) -> bool:
-        """Nothing fails, and these jobs were seen to pass. A quick job may finish before a slow one is even listed."""
-        passed = {each.name for each in self.checks if each.conclusion == "success"}
-        passed |= {each.context for each in self.statuses if each.state == "success"}
-        return not self.failed and passed.issuperset(jobs)
+def results_at(scene: Scene, sha: str, *, on_branch: bool = False) -> Results:
+    repository = scene.repository
+    checks = [each for each in repository.check_runs(sha) if each.app.id != scene.app.id]
+    statuses = _if_granted(repository.statuses, sha)
+    runs = _if_granted(repository.workflow_runs, sha) if any(each.on_actions for each in checks) else []
+    on_branch = on_branch or (scene.trusted is not None and sha == scene.trusted.commit)
+    return Results(sha, checks, statuses, runs, lambda name, run: False, on_branch)
 
 
-def results_at(scene: Scene, sha: str) -> Results:
+def failure_in(scene: Scene, results: Results, pull: Pull | None, *, asked: bool = False) -> CiFailure | None:
+    """Failures that do not count are described only when there is no other, and a person `asked` for the run."""
+    failures = results.failures(of_any_kind=asked and not results.failed)
+    statuses = [each for each in results.statuses if each.failed]
+    if not (failures or statuses):
+        return None
+    event = "pull_request" if pull else "push"
+    failure = describe_failure(scene.repository, failures, statuses, event, scene.app.secrets)
+    passed = tuple(job for job in _job_results(scene, results) if job.passed)
+    return failure.model_copy(update={"passed": passed, "earlier": _earlier(scene, results.commit, pull)})
+
+
+def _if_granted(read: Callable[[str], list[T]], sha: str) -> list[T]:
+    """An installation may not have granted the right to read statuses, or Actions."""
+    try:
+        with unless_missing():
+            return read(sha)
+    except Rejected:
+        pass
+    return []
+
+
+def _job_results(scene: Scene, results: Results) -> tuple[JobResult, ...]:
+    return tuple(job.model_copy(update={"name": cleaned(job.name, scene.app.secrets)}) for job in results.job_results())
+
+
+def _earlier(scene: Scene, sha: str, pull: Pull | None) -> CommitResults | None:
+    """A run can do without these, so no failure to read them stops it."""
     repository = scene.repository
     try:
-        statuses = repository.statuses(sha)
-    except Rejected:  # an installation that has not granted the right to read them
-        statuses = []
-    return Results([each for each in repository.check_runs(sha) if each.app.id != scene.app.id], statuses)
-
-
-def failure_at(scene: Scene, sha: str) -> CiFailure | None:
-    results = results_at(scene, sha)
-    if not results.failed or scene.trusted is None:
+        commit = repository.merge_base(pull.base.ref, sha) if pull else repository.first_parent(sha)
+        if commit is None:
+            return None
+        return CommitResults(commit=commit, jobs=_job_results(scene, results_at(scene, commit, on_branch=True)))
+    except GitHubError:
         return None
-    checks = [each for each in results.checks if each.failed]
-    statuses = [each for each in results.statuses if each.failed]
-    return describe_failure(scene.repository, checks, statuses, scene.trusted.files, scene.app.secrets)

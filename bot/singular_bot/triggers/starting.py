@@ -12,11 +12,12 @@ from singular_bot.reports.withdrawal import unfinished
 from singular_bot.sources import Source, source_id
 from singular_bot.triggers import series
 from singular_bot.triggers.occasion import Scene, Trusted, Work, current, ignored
-from singular_bot.triggers.results import failure_at
+from singular_bot.triggers.results import failure_in, results_at
 from singular_engine import control
 from singular_engine.errors import ConfigurationError
 from singular_engine.model.config import Policy
 from singular_engine.model.events import Stopped
+from singular_engine.model.job import FailedJob, Trigger
 from singular_engine.model.recipe import CompletionPolicy
 from singular_engine.model.run import CiFailure, Destination, Reason, RunSpec, Status
 from singular_engine.recipes.catalogue import UnknownKindError
@@ -76,6 +77,7 @@ def start(scene: Scene, ask: Ask, previous: Work | None) -> Effect:
 
     run_id = control.new_run_id()
     outcome: RunSpec | Stopped
+    red = False  # with a failure of the code, for which a commit gets one run
     try:
         refuse_newer_pin(trusted.files)  # first, since a newer engine's settings may not parse here
         policy = load_policy(trusted.files, ask.kind)
@@ -88,7 +90,8 @@ def start(scene: Scene, ask: Ask, previous: Work | None) -> Effect:
             outcome = Stopped(status=Status.SKIPPED, reason=Reason.FORK, message=words.FORK)
         else:
             destination = _destination(policy, ask, trusted, fix, run_id)
-            outcome = _spec(scene, ask, trusted, at, policy, destination)
+            ci, red = _failure(scene, ask, at, policy)
+            outcome = _spec(scene, ask, trusted, at, policy, destination, ci)
 
     if previous and fix and ask.kind != previous.run.kind:
         return refuse(words.pull_is_open(fix.number, previous.run.kind), "another loop's pull request is open")
@@ -105,7 +108,7 @@ def start(scene: Scene, ask: Ask, previous: Work | None) -> Effect:
             title = _title(ask, ask.kind, at)
             control.decline(session, run_id, ask.kind, scene.repository.repo, title, ask.by, outcome)
             return f"declined run {run_id}: {outcome.reason}"
-        _begin(session, source, outcome, ask, previous)
+        _begin(session, source, outcome, ask, previous, red)
         return f"started run {run_id}"
 
     return effect
@@ -135,16 +138,33 @@ def _destination(policy: Policy, ask: Ask, trusted: Trusted, fix: Pull | None, r
     )
 
 
-def _spec(scene: Scene, ask: Ask, trusted: Trusted, at: _Head, policy: Policy, destination: Destination) -> RunSpec:
-    repository, pull, head = scene.repository, ask.pull, at.commit
+def _failure(scene: Scene, ask: Ask, at: _Head, policy: Policy) -> tuple[CiFailure | None, bool]:
+    """What the run is told of CI, and whether that is a failure of the code."""
     about_checks = policy.recipe.require_failure or policy.recipe.kind == AUTOREPAIR
+    if not about_checks or (ask.number and not ask.pull):
+        return None, False
+    results = results_at(scene, at.commit)
+    return failure_in(scene, results, ask.pull, asked=not ask.automatic), results.failed
+
+
+def _spec(
+    scene: Scene, ask: Ask, trusted: Trusted, at: _Head, policy: Policy, destination: Destination, ci: CiFailure | None
+) -> RunSpec:
+    repository, pull, head = scene.repository, ask.pull, at.commit
     return RunSpec(
         repo=repository.repo,
         policy=policy,
         policy_commit=trusted.commit,
         title=_title(ask, policy.recipe.kind, at),
         request=ask.request,
-        ci=failure_at(scene, head) if about_checks and (pull or ask.number is None) else None,
+        ci=ci,
+        trigger=Trigger(
+            event="pull_request" if pull else "push",
+            repository=repository.name,
+            default_branch=trusted.branch,
+            branch=at.branch,
+            base_branch=pull.base.ref if pull else "",
+        ),
         head=head,
         base=(repository.head(pull.base.ref) or pull.base.sha) if pull else None,
         base_branch=None if pull else at.branch,
@@ -188,12 +208,14 @@ def _hand_to(session: Session, source: Source, run_id: str, ask: Ask, at: _Head,
         source.pull_number, source.pull_open, source.own_tip = None, False, None
 
 
-def _begin(session: Session, source: Source, spec: RunSpec, ask: Ask, previous: Work | None) -> None:
+def _begin(session: Session, source: Source, spec: RunSpec, ask: Ask, previous: Work | None, red: bool) -> None:
     if spec.ci:
-        source.failed_sha, source.failed_jobs = spec.head, list(spec.ci.jobs)
+        source.failed_sha, source.failed_jobs = spec.head if red else None, list(spec.ci.jobs)
     elif ask.continues and previous and previous.run.spec and (old := previous.run.spec.ci):
-        # CI has not spoken about this commit yet, but the gate must still hold the steps that failed before.
-        spec = spec.model_copy(update={"ci": CiFailure(jobs=old.jobs, commands=old.commands, uncovered=old.uncovered)})
+        # CI has not spoken about this commit yet, but the gate must still hold the jobs that failed before.
+        failed = tuple(FailedJob(name=job.name, workflow=job.workflow, event=job.event) for job in old.failed)
+        ci = CiFailure(jobs=old.jobs, commands=old.commands, uncovered=old.uncovered, failed=failed)
+        spec = spec.model_copy(update={"ci": ci})
     elif not ask.continues:
         source.failed_sha, source.failed_jobs = None, []
     control.start(session, source.run_id, series.within_budget(session, spec, source.earlier_runs), ask.by)

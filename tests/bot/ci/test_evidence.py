@@ -6,7 +6,9 @@ import pytest
 
 from singular_bot.ci.failure import describe_failure
 from singular_bot.ci.logs import LONGEST_LINE, log_excerpt
+from singular_bot.ci.results import Results
 from singular_bot.simulator import Annotation
+from singular_engine.model.job import FailedJob
 
 STAMP = b"2026-01-28T18:10:19.4236771Z "
 TOKEN = "ghs_1234_eyJhbGciOiJSUzI1NiJ9.eyJpc3MiOiJ3aWRnZXRzIn0.c2lnbmF0dXJlLXZhbHVl"
@@ -16,8 +18,9 @@ TOKEN = "ghs_1234_eyJhbGciOiJSUzI1NiJ9.eyJpc3MiOiJ3aWRnZXRzIn0.c2lnbmF0dXJlLXZhb
 def describe(repo, repository):
     def run(secrets=()):
         sha = repo.head("main")
-        checks, statuses = repository.check_runs(sha), repository.statuses(sha)
-        return describe_failure(repository, checks, statuses, repository.files(sha), secrets)
+        runs = repository.workflow_runs(sha) if "actions" in repo.installation.permissions else []
+        results = Results(sha, repository.check_runs(sha), [], runs, lambda name, run: False, on_branch=True)
+        return describe_failure(repository, results.failures(), repository.statuses(sha), "push", secrets)
 
     return run
 
@@ -41,17 +44,68 @@ def test_every_kind_of_ci_is_described_and_only_failures_are(github, repo, descr
         "== lint ==\na.py:3: failure: Unused import\nF401 \ufffd\n\n"
         "== build ==\n2 errors\nPassword [redacted]"
     )
-    assert failure.uncovered[-1] == (
-        "The gate does not cover the failed job `jenkins`, because it does not run on GitHub Actions."
+    assert failure.uncovered == (
+        "The gate does not cover the failed job `build`, because it does not run on GitHub Actions.",
+        "The gate does not cover the failed job `jenkins`, because it does not run on GitHub Actions.",
     )
+    assert failure.failed == (
+        FailedJob(name="lint", workflow=".github/workflows/ci.yml", steps=("Run tests",), excerpt="F401 \ufffd"),
+    )
+
+
+@pytest.mark.parametrize(
+    ("conclusions", "failed"),
+    [
+        (["success", "failure", "skipped", "failure"], ("1", "3")),
+        (["success", "cancelled", "cancelled"], ("1",)),
+        ([], ()),
+    ],
+    ids=["failed", "hung", "never started"],
+)
+def test_the_failed_steps_are_named(github, repo, describe, conclusions, failed):
+    github.fail_job(repo, steps=[(str(number), each) for number, each in enumerate(conclusions)])
+
+    assert describe().failed[0].steps == failed
+
+
+def test_a_jobs_own_excerpt_ends_with_its_failed_steps_last_output(github, repo, describe):
+    noise = "".join(f"FAILED tests/test_a.py::test_{line}\n" for line in range(3000))
+    cleanup = "Post job cleanup.\n" + "[command]/usr/bin/git config\n" * 200
+    github.fail_job(repo, log=f"##[group]Run make\n{noise}Gave up on hunter2-hunter2\n##[error]Exit code 2.\n{cleanup}")
+
+    failure = describe(secrets=["hunter2-hunter2"])
+
+    [job] = failure.failed
+    assert job.excerpt.endswith("Gave up on [redacted]\n##[error]Exit code 2.")
+    assert 6_000 < len(job.excerpt.encode()) <= 8_000 < len(failure.excerpt.encode())
+
+
+def test_a_large_matrix_costs_few_requests_and_crowds_out_no_other_job(github, repo, describe):
+    for name in [*(f"test ({number})" for number in range(31)), "lint"]:
+        github.fail_job(repo, name, log=f"error: in {name}")
+
+    failure = describe()
+
+    assert [job.name for job in failure.failed[:3]] == ["test (0)", "lint", "test (1)"]
+    assert [job.excerpt for job in failure.failed] == [f"error: in {job.name}" for job in failure.failed[:8]] + [
+        ""
+    ] * 22
+    assert failure.uncovered == tuple(
+        f"The gate does not cover the failed job `test ({number})`, "
+        "because only the first 30 failed jobs are looked into."
+        for number in (29, 30)
+    )
+    assert len(github.traffic.matching("GET", "/job-logs.txt")) == 8
+    assert len(github.traffic.matching("GET", "*/actions/runs*")) == 2
 
 
 def test_an_expired_log_is_said_to_be_missing(github, repo, describe):
     github.fail_job(repo, "test").log_expired = True
 
-    assert describe().excerpt == (
-        "== test ==\nThe log is missing. GitHub no longer has it. Reproduce the failure locally."
-    )
+    failure = describe()
+
+    assert failure.excerpt == "== test ==\nThe log is missing. GitHub no longer has it. Reproduce the failure locally."
+    assert failure.failed[0].excerpt == ""
 
 
 @pytest.mark.parametrize(("faults", "said"), [(1, "error: boom"), (None, "GitHub's storage answered 503.")])
@@ -69,7 +123,7 @@ def test_an_app_that_may_not_read_actions_says_so(github, repo, describe):
     failure = describe()
 
     assert "The log is missing. GitHub answered 403" in failure.excerpt
-    assert "its steps could not be read" in failure.uncovered[0]
+    assert failure.failed == (FailedJob(name="test"),)
 
 
 def test_many_noisy_jobs_share_one_bound(github, repo, describe):

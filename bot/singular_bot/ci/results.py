@@ -1,0 +1,141 @@
+"""Which of the checks on a commit say something about its code, and what they say. No request is made here."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from singular_bot.github.resources import CheckRun, CommitStatus, WorkflowRun
+from singular_engine.model.job import FailedJob, JobResult
+
+# The tree that each event tests. Runs for any other event report on a commit that did not cause them.
+TREES = {"push": "commit", "merge_group": "commit", "pull_request": "merge"}
+
+LeftOut = Callable[[str, WorkflowRun], bool]
+"""Whether the job of that name is an allowed failure, a deploy or a summary."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Where one job stands on one tree, over all the runs of its workflow."""
+
+    check: CheckRun  # the newest that passed or failed, or else the newest
+    run: WorkflowRun | None  # None for another CI system, and where Actions cannot be read
+    pending: bool  # a newer result is on its way
+
+    @property
+    def name(self) -> str:
+        return self.check.name
+
+    @property
+    def workflow(self) -> str:
+        return self.run.workflow if self.run else ""
+
+    @property
+    def job(self) -> tuple[str, str]:
+        return self.workflow, self.name
+
+    @property
+    def tree(self) -> str | None:
+        return TREES.get(self.run.event) if self.run else "commit"
+
+    def is_of(self, job: FailedJob) -> bool:
+        same_workflow = not (self.workflow and job.workflow) or self.workflow == job.workflow
+        return self.name == job.name and same_workflow and (self.tree is None) == (job.event not in TREES)
+
+
+@dataclass(frozen=True)
+class Results:
+    commit: str
+    checks: Sequence[CheckRun]
+    statuses: Sequence[CommitStatus]
+    runs: Sequence[WorkflowRun]
+    left_out: LeftOut  # may read a workflow file, so it is asked only where the answer matters
+    on_branch: bool  # the commit is judged as it stands, and not as a pull request
+
+    @property
+    def failed(self) -> bool:
+        return bool(self.failures()) or any(each.failed for each in self.statuses)
+
+    @property
+    def finished(self) -> bool:
+        waiting = any(each.pending and self._counts(each) for each in self._outcomes)
+        return not waiting and all(each.finished for each in self.statuses)
+
+    def failures(self, *, of_any_kind: bool = False) -> list[Outcome]:
+        """Oldest first. Of a job that failed on both trees, the commit's own failure is the one to reproduce."""
+        failed = [each for each in self._outcomes if each.check.failed and (of_any_kind or self._counts(each))]
+        own = {each.job for each in failed if each.run and each.tree == "commit"}
+        return [each for each in failed if each.tree == "commit" or each.job not in own]
+
+    def job_results(self) -> list[JobResult]:
+        """Each job that counts, and has passed or failed. To pass, it must fail on neither tree."""
+        decided = [each for each in self._outcomes if _decided(each.check) and self._counts(each)]
+        found = [(each.job, each.check.passed) for each in decided]
+        found += [(("", each.context), each.passed) for each in self.statuses if each.finished]
+        failing = {job for job, passed in found if not passed}
+        return [JobResult(workflow=job[0], name=job[1], passed=job not in failing) for job in dict(found)]
+
+    def clears(self, jobs: Sequence[FailedJob], *, asked: bool) -> bool:
+        """Nothing fails, and these jobs were seen to pass. A quick job may finish before a slow one is even listed.
+
+        A job that does not count need not pass, unless a person `asked` for a run about such jobs alone.
+        """
+        counted = [job for job in jobs if not self._excuses(job)]
+        return not self.failed and all(map(self._passes, jobs if asked and not counted else counted))
+
+    def _excuses(self, job: FailedJob) -> bool:
+        listed = [each for each in self._outcomes if each.is_of(job)]
+        return job.event not in TREES or (bool(listed) and not any(map(self._counts, listed)))
+
+    def _passes(self, job: FailedJob) -> bool:
+        checks = [each.check for each in self._outcomes if each.is_of(job)]
+        statuses = [each for each in self.statuses if each.context == job.name and not job.workflow]
+        seen = any(each.passed for each in checks) or any(each.passed for each in statuses)
+        return seen and not any(each.failed for each in checks)
+
+    def _counts(self, outcome: Outcome) -> bool:
+        if outcome.run is None:
+            return True
+        overruled = self.on_branch and outcome.tree == "merge" and outcome.job in self._run_on_commit
+        return not (outcome.tree is None or overruled or self.left_out(outcome.name, outcome.run))
+
+    @cached_property
+    def _run_on_commit(self) -> set[tuple[str, str]]:
+        return {each.job for each in self._outcomes if each.tree == "commit" and each.check.conclusion != "skipped"}
+
+    @cached_property
+    def _outcomes(self) -> list[Outcome]:
+        runs = {run.check_suite_id: run for run in self.runs}
+        histories: dict[object, list[CheckRun]] = defaultdict(list)
+        for check in sorted(self.checks, key=lambda check: check.id):
+            run = runs.get(check.check_suite.id)
+            histories[(_series(run), check.name) if run else check.id].append(check)
+        outcomes = [_outcome(history, runs) for history in histories.values()]
+        return sorted(outcomes, key=lambda outcome: outcome.check.id)
+
+
+def _series(run: WorkflowRun) -> tuple[str, str | None]:
+    """What the runs that replace one another share."""
+    return run.workflow, TREES.get(run.event)
+
+
+def _decided(check: CheckRun) -> bool:
+    return check.passed or check.failed
+
+
+def _outcome(history: list[CheckRun], runs: dict[int, WorkflowRun]) -> Outcome:
+    """`history` is one job's checks, oldest first. Those of one run are a matrix whose jobs share a name."""
+    last = next(filter(_decided, reversed(history)), history[-1])
+    together = [each for each in history if each.check_suite.id == last.check_suite.id]
+    check = next((each for each in together if each.failed), last)
+    run = runs.get(check.check_suite.id)
+    running = any(not each.finished for each in history if each.id > last.id or each in together)
+    return Outcome(check, run, running or (run is not None and _expected(run, history, runs.values())))
+
+
+def _expected(run: WorkflowRun, history: list[CheckRun], runs: Iterable[WorkflowRun]) -> bool:
+    """A newer run is under way, and has not come to the job. GitHub lists a job only once those it needs are done."""
+    reached = {each.check_suite.id for each in history}
+    newer = (each for each in runs if each.id > run.id and _series(each) == _series(run))
+    return any(not each.finished and each.check_suite_id not in reached for each in newer)

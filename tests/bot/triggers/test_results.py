@@ -1,0 +1,227 @@
+"""Which results count, and what a run is told of them."""
+
+import json
+
+import pytest
+
+from singular_engine.model.job import CommitResults, FailedJob, JobResult, Trigger
+
+LABEL = "loop:ci-autorepair"
+CI, OTHER = ".github/workflows/ci.yml", ".github/workflows/other.yml"
+
+
+@pytest.fixture
+def pull(github, repo):
+    github.commit(repo, "main", {"singular.config.json": json.dumps({"autorepair": "all"})})
+    github.commit(repo, "topic", {"a": "1"})
+    return github.open_pull(repo, "topic")
+
+
+def failed(run):
+    return [(job.workflow, job.name, job.event) for job in run.spec.ci.failed]
+
+
+def withdrawn(desk):
+    [run] = desk.hear()
+    return bool(run.history.aborting) or run.reason == "superseded"
+
+
+@pytest.mark.parametrize(
+    ("event", "starts"),
+    [
+        ("push", 1),
+        ("merge_group", 1),
+        ("schedule", 0),
+        ("workflow_dispatch", 0),
+        ("dynamic", 0),
+        ("workflow_run", 0),
+        ("pull_request_target", 0),
+    ],
+)
+def test_only_a_run_that_the_code_caused_counts(desk, github, repo, event, starts):
+    github.fail_job(repo, event=event)
+
+    assert (len(desk.hear()), desk.put_off) == (starts, [])
+
+
+def test_other_runs_neither_delay_a_repair_nor_reach_its_maker(desk, github, repo):
+    github.start_job(repo, "backup", event="schedule")
+    github.fail_job(repo, "update", event="dynamic", log="error: from Dependabot")
+    github.fail_job(repo)
+
+    [run] = desk.hear()
+
+    assert (run.spec.ci.jobs, run.spec.ci.uncovered) == (("test",), ())
+    assert "Dependabot" not in run.spec.ci.excerpt
+
+
+def test_an_installation_that_cannot_read_actions_counts_every_failure(desk, github, repo):
+    github.change_grant(repo, actions=None)
+    github.fail_job(repo, event="schedule")
+
+    [run] = desk.hear()
+
+    assert run.spec.ci.failed == (FailedJob(name="test"),)
+
+
+@pytest.mark.parametrize(
+    ("results", "starts"),
+    [
+        (["failure", "success"], 0),
+        (["success", "failure"], 1),
+        (["failure", "skipped"], 1),
+        (["failure", "cancelled"], 1),
+        (["failure", "success", "cancelled"], 0),
+    ],
+)
+def test_the_newest_run_that_passed_or_failed_decides(desk, github, repo, results, starts):
+    for conclusion in results:
+        github.start_workflow(repo)
+        github.finish_job(github.start_job(repo), conclusion)
+
+    assert (len(desk.hear()), desk.put_off) == (starts, [])
+
+
+@pytest.mark.parametrize(("conclusion", "starts"), [("success", 0), ("failure", 1), ("cancelled", 1)])
+def test_a_newer_run_is_waited_for_even_before_it_lists_the_job(desk, github, repo, conclusion, starts):
+    github.fail_job(repo)
+    github.start_workflow(repo)
+    assert (desk.hear(), len(desk.put_off)) == ([], 1)
+    job = github.start_job(repo)
+    assert (desk.hear(), len(desk.put_off)) == ([], 1)
+
+    github.finish_job(job, conclusion)
+
+    assert (len(desk.hear()), desk.put_off) == (starts, [])
+
+
+@pytest.mark.parametrize("namesake", [{"workflow": OTHER}, {"event": "schedule"}])
+def test_a_pass_of_another_job_with_the_same_name_hides_no_failure(desk, github, repo, namesake):
+    github.fail_job(repo)
+    github.pass_job(repo, **namesake)
+
+    [run] = desk.hear()
+
+    assert failed(run) == [(CI, "test", "push")]
+
+
+@pytest.mark.parametrize(
+    ("head", "merge", "event"),
+    [("failure", "success", "push"), ("success", "failure", "pull_request"), ("failure", "failure", "push")],
+)
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_pull_request_must_pass_alone_and_merged(desk, github, repo, pull, head, merge, event, order):
+    jobs = [(pull, "push", head), (pull, "pull_request", merge)][::order]
+    for on, cause, conclusion in jobs:
+        github.finish_job(github.start_job(on, event=cause), conclusion)
+
+    [run] = desk.hear()
+
+    assert (failed(run), run.spec.ci.passed) == ([(CI, "test", event)], ())
+
+
+def test_the_default_branch_is_judged_by_its_own_run_and_not_by_a_merge(desk, github, repo):
+    github.commit(repo, "production", {"a": "1"})
+    github.commit(repo, "main", {"b": "1"})
+    github.pass_job(repo)
+    github.fail_job(github.open_pull(repo, "main", "production"))
+
+    assert (desk.hear(), desk.put_off) == ([], [])
+
+
+def test_a_label_works_on_any_failure_and_a_real_one_is_told_alone(desk, github, repo, pull):
+    github.fail_job(pull, "title", event="pull_request_target")
+    assert desk.hear() == []
+
+    github.label(pull, LABEL)
+    github.pass_job(pull, "lint")
+
+    assert not withdrawn(desk)
+    assert failed(desk.runs[0]) == [(CI, "title", "pull_request_target")]
+
+    github.comment(pull, "/singular abort")
+    github.fail_job(pull)
+    github.comment(pull, "/singular run ci-autorepair")
+
+    assert failed(desk.hear()[-1]) == [(CI, "test", "pull_request")]
+
+
+def test_a_run_about_a_failure_that_does_not_count_ends_when_that_job_passes(desk, github, pull):
+    job = github.fail_job(pull, "title", event="pull_request_target")
+    github.label(pull, LABEL)
+    desk.hear()
+
+    github.finish_job(github.rerun(job))
+
+    assert withdrawn(desk)
+
+
+def test_only_the_failed_job_itself_clears_a_failure(desk, github, repo):
+    github.fail_job(repo)
+    desk.hear()
+    github.commit(repo, "main", {"a": "1"})
+
+    github.pass_job(repo, workflow=OTHER)
+    github.pass_job(repo, event="workflow_dispatch")
+    github.finish_job(github.start_job(repo), "skipped")
+    assert not withdrawn(desk)
+
+    github.fail_job(repo, "backup", event="schedule")
+    github.start_workflow(repo)
+    github.pass_job(repo)
+    assert withdrawn(desk)
+
+
+def test_a_pull_requests_run_is_told_what_passed_and_how_its_merge_base_did(desk, github, repo, pull):
+    fork_point = repo.head()
+    github.pass_job(repo)
+    github.fail_job(repo, "lint", workflow=OTHER)
+    github.fail_job(repo, "backup", event="schedule")
+    github.start_job(repo, "slow")
+    github.set_status(repo, "jenkins", "success")
+    github.commit(repo, "main", {"later": "1"})
+    github.pass_job(pull, "docs")
+    github.pass_job(pull, "title", event="pull_request_target")
+    github.fail_job(pull)
+
+    [run] = desk.hear()
+
+    assert run.spec.ci.passed == (JobResult(name="docs", workflow=CI, passed=True),)
+    assert run.spec.ci.earlier == CommitResults(
+        commit=fork_point,
+        jobs=(
+            JobResult(name="test", workflow=CI, passed=True),
+            JobResult(name="lint", workflow=OTHER, passed=False),
+            JobResult(name="jenkins", passed=True),
+        ),
+    )
+    assert run.spec.trigger == Trigger(
+        event="pull_request", repository="acme/widgets", branch="topic", base_branch="main"
+    )
+
+
+@pytest.mark.parametrize("readable", [True, False])
+def test_a_branchs_run_is_told_how_its_parent_did_if_that_can_be_read(desk, github, repo, readable):
+    parent = github.pass_job(repo).head_sha
+    github.fail_job(repo, ref=github.commit(repo, "main", {"a": "1"}))
+    if not readable:
+        github.faults.fail("GET", f"*/commits/{parent}/check-runs", 502, times=None)
+
+    [run] = desk.hear()
+
+    known = CommitResults(commit=parent, jobs=(JobResult(name="test", workflow=CI, passed=True),))
+    assert run.spec.ci.earlier == (known if readable else None)
+    assert run.spec.trigger == Trigger(repository="acme/widgets")
+
+
+def test_on_a_new_commit_a_run_keeps_the_failed_jobs_but_not_their_evidence(desk, github, repo, pull):
+    github.pass_job(pull, "docs")
+    github.fail_job(pull)
+    desk.hear()
+
+    github.commit(repo, "topic", {"a": "2"})
+    github.fail_job(pull, "title", event="pull_request_target")
+    ci = desk.hear()[-1].spec.ci
+
+    assert ci.failed == (FailedJob(name="test", workflow=CI, event="pull_request"),)
+    assert (ci.jobs, ci.excerpt, ci.passed, ci.earlier) == (("test",), "", (), None)
