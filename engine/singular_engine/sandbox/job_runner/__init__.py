@@ -1,0 +1,116 @@
+"""The program that runs a CI job's steps inside the sandbox, and the host's way to start it and to read what it left.
+
+The other modules here are that program. They are copied into the sandbox, so they use the standard library alone.
+"""
+
+import json
+import os
+import re
+import sys
+import zipfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Literal, Protocol
+
+from singular_engine.model.job import Job, Step, Tool
+from singular_engine.sandbox.job_runner.log import failed_steps
+from singular_engine.sandbox.job_runner.state import STATE_FILE, State
+from singular_engine.untrusted import UntrustedFileError, read_untrusted
+from singular_engine.workflows import expressions
+
+__all__ = ["ToolSetup", "environment", "failed_steps", "job_argv"]
+
+_MAX_STATE = 4 << 20
+_MAX_ENVIRONMENT = 100_000  # bytes: Linux starts no program with a variable of 128 KiB
+_VARIABLE = re.compile(r"[A-Za-z_]\w*", re.ASCII)
+# A repository may not say where the agent's own program connects, what it loads, or where its settings are.
+_NOT_FOR_AGENTS = re.compile(
+    r"HOME|PATH|TMPDIR|SHELL|ENV|BASH_ENV|LD_PRELOAD|LD_AUDIT|NODE_OPTIONS|BUN_OPTIONS|NODE_EXTRA_CA_CERTS|\w*_PROXY"
+    r"|(?:SINGULAR|ANTHROPIC|CLAUDE|OPENAI|CODEX|GEMINI|SSL_CERT|NODE_TLS|XDG_CONFIG|DYLD)_\w*",
+    re.IGNORECASE,
+)
+
+
+class ToolSetup(Protocol):
+    @property
+    def path(self) -> Sequence[str]: ...
+
+    @property
+    def env(self) -> Mapping[str, str]: ...
+
+    @property
+    def setup(self) -> str: ...
+
+
+def job_argv(
+    folder: Path,
+    job: Job,
+    phase: Literal["install", "check"],
+    *,
+    workspace: Path,
+    home: Path,
+    exchange: Path,
+    bash: str,
+    github: Mapping[str, str],
+    tools: Mapping[Tool, ToolSetup],
+    report_env: Mapping[str, str],
+) -> tuple[str, ...]:
+    """The command for one phase of the job. It reads `folder`, where this writes the program and its orders."""
+
+    def setups(wanted: Sequence[Tool]) -> list[dict[str, object]]:
+        found = [(tool, tools[tool]) for tool in wanted if tool in tools]
+        return [{"name": str(tool), "path": [*it.path], "env": {**it.env}, "setup": it.setup} for tool, it in found]
+
+    def orders_for(step: Step) -> dict[str, object]:
+        return {**step.model_dump(by_alias=False), "tools": setups(step.tools)}
+
+    orders = {
+        **job.model_dump(by_alias=False, include={"id", "title", "env", "outputs", "files"}),
+        "phase": phase,
+        "steps": [orders_for(step) for step in (job.install if phase == "install" else job.steps)],
+        "first_number": 1 if phase == "install" else len(job.install) + 1,
+        "needs": [need.title for need in job.needs],
+        "service_path": [each for tool in job.service_tools if tool in tools for each in tools[tool].path],
+        "github": {"job": job.id, **job.github, **github},
+        "report_env": {**report_env} if phase == "check" else {},
+        "workspace": str(workspace.absolute()),
+        "home": str(home.absolute()),
+        "exchange": str(exchange.absolute()),
+        "bash": bash,
+    }
+    folder.mkdir(parents=True, exist_ok=True)
+    program = folder.absolute() / f"{phase}.pyz"
+    _write_program(program, json.dumps(orders))
+    return (os.path.realpath(sys.executable), "-I", "-S", str(program))
+
+
+def _write_program(program: Path, orders: str) -> None:
+    """A zip application, in which the modules keep their names and the packages above them are empty."""
+    here = Path(__file__).parent
+    top = here.parents[2]
+    sources = [*(path for path in here.glob("*.py") if path.stem != "__init__"), Path(expressions.__file__)]
+    modules = {path.relative_to(top): path.read_bytes() for path in sources}
+    packages = {package / "__init__.py": b"" for path in modules for package in path.parents[:-1]}
+    with zipfile.ZipFile(program, "w") as archive:
+        for path, source in (packages | modules).items():
+            archive.writestr(str(path), source)
+        archive.writestr("__main__.py", f"from {__name__}.runner import main\nraise SystemExit(main({orders!r}))\n")
+
+
+def environment(home: Path) -> tuple[tuple[str, ...], dict[str, str]]:
+    """The folders to put first on PATH, and the variables, as the install phase left them."""
+    try:
+        state = State.parse(read_untrusted(home, STATE_FILE, _MAX_STATE) or b"")
+        variables = state.tool_env | state.job_env | state.exported
+        variables = {
+            name: value
+            for name, value in variables.items()
+            if _VARIABLE.fullmatch(name) and not _NOT_FOR_AGENTS.fullmatch(name)
+        }
+        folders = (*(each for each in state.path if each.startswith("/") and ":" not in each), f"{home}/.local/bin")
+        everything = "".join((*folders, *variables, *variables.values())).encode()
+    except (UntrustedFileError, ValueError):
+        return (), {}
+    if b"\0" in everything or len(everything) > _MAX_ENVIRONMENT:
+        return (), {}
+    return tuple(dict.fromkeys(folders)), variables

@@ -1,0 +1,259 @@
+"""Runs one phase of a job, step by step, as GitHub's runner does. `job_argv` writes its orders."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+from singular_engine.sandbox.job_runner.files import Files
+from singular_engine.sandbox.job_runner.log import Log
+from singular_engine.sandbox.job_runner.machine import Machine
+from singular_engine.sandbox.job_runner.processes import Processes
+from singular_engine.sandbox.job_runner.state import (
+    STATE_FILE,
+    Needs,
+    Results,
+    State,
+    StepError,
+    read_assignments,
+    read_lines,
+)
+from singular_engine.workflows.expressions import ExpressionError, evaluate, render, to_text, truthy
+
+_SHELLS = {"bash": "bash --noprofile --norc -eo pipefail {0}", "sh": "sh -e {0}", "pwsh": "pwsh -command \". '{0}'\""}
+_SUFFIXES = {"bash": ".sh", "sh": ".sh", "python": ".py", "pwsh": ".ps1"}
+_COMMAND_FILES = ("env", "path", "output", "state", "step_summary")
+_SET_OUTPUT = re.compile(rb"\s*::set-output name=([^:,]+)::(.*?)\r?")
+_ESCAPES = {"%0D": "\r", "%0A": "\n", "%25": "%"}  # in the order to undo them
+# How a variable that asks for test reports is joined to the step's own value.
+_JOINED = {
+    "PYTHONPATH": "{ours}:{own}",
+    "NODE_OPTIONS": "{own} {ours}",
+    "PYTEST_ADDOPTS": "{own} {ours}",
+    "TOX_OVERRIDE": "{own};{ours}",
+}
+_PROBLEMS = (StepError, OSError, ValueError)
+
+
+def main(orders: str) -> int:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        return _Runner(SimpleNamespace(**json.loads(orders)), Path(scratch), Log(sys.stdout.buffer)).run()
+
+
+class _Runner:
+    def __init__(self, job: SimpleNamespace, scratch: Path, log: Log) -> None:
+        self.job = job
+        self.scratch = scratch
+        self.log = log
+        self.workspace, home, exchange = Path(job.workspace), Path(job.home), Path(job.exchange)
+        self.state_file = home / STATE_FILE
+        self.machine = Machine(self.workspace, home, scratch, job.github)
+        self.files = Files(self.workspace, home, exchange)
+        self.processes = Processes(log)
+        self.results = Results(exchange)
+        self.needs: dict[str, dict[str, Any]] = {}
+        self.blocker = ""  # the title of a needed job that failed
+        self.state = State()
+        self.status = 0
+
+    def run(self) -> int:
+        job, checking = self.job, self.job.phase == "check"
+        if not self.guarded(job.first_number - 1, "Set up job", self.set_up):
+            self.log.finish()
+            return self.status
+        if self.blocker:
+            self.log.skip_job(f"it needs {self.blocker}, which failed.")
+            self.results.record(job.title, job.id, "skipped", {})
+            return 0
+        for number, step in enumerate(job.steps, job.first_number):
+            self.step(number, SimpleNamespace(**step))
+        self.guarded(job.first_number + len(job.steps), "Complete job", self.publish if checking else self.save)
+        if self.status and not checking:
+            self.results.record(job.title, job.id, "failure", {})
+        self.log.finish()
+        return self.status
+
+    def guarded(self, number: int, name: str, work: Callable[[], None]) -> bool:
+        """Work of our own, which shows as a step only if it fails."""
+        try:
+            work()
+        except _PROBLEMS as error:
+            self.log.start(number, name)
+            self.fail(self.explain(error), allowed=False)
+            self.results.record(self.job.title, self.job.id, "failure", {})
+            return False
+        return True
+
+    def set_up(self) -> None:
+        if self.job.phase == "install":
+            self.state_file.unlink(missing_ok=True)
+        elif self.state_file.exists():
+            self.state = State.parse(self.state_file.read_bytes())
+        self.machine.prepare(self.job.files, self.state.temp)
+        self.needs = self.results.read(self.job.needs)
+        if self.job.phase == "check":  # an install that did nothing would be reused as if it were whole
+            self.blocker = next((title for title, need in self.needs.items() if need["result"] == "failure"), "")
+        if not self.blocker:
+            self.state.job_env = self.render_all(self.job.env, {})
+
+    def save(self) -> None:
+        self.state.temp = [entry.name for entry in self.machine.temp.glob("*")]
+        self.state_file.write_text(json.dumps(vars(self.state)))
+
+    def publish(self) -> None:
+        outputs = {} if self.status else self.render_all(self.job.outputs, self.env())
+        self.results.record(self.job.title, self.job.id, "failure" if self.status else "success", outputs)
+
+    def step(self, number: int, step: SimpleNamespace) -> None:
+        outputs: dict[str, str] = {}
+        self.machine.github |= {name: str(self.scratch / f"{number}/GITHUB_{name.upper()}") for name in _COMMAND_FILES}
+        started = False
+        try:
+            if not self.is_due(step):
+                self.note(step, outputs, "skipped")
+                return
+            self.log.start(number, step.name)
+            started = True
+            status = self.perform(step, self.scratch / str(number), outputs)
+            self.note(step, outputs, "failure" if status else "success")
+            if step.outputs:
+                outputs |= self.render_all(step.outputs, self.env(step))
+        except _PROBLEMS as error:
+            if not started:
+                self.log.start(number, step.name)
+            status = self.explain(error)
+            self.note(step, outputs, "failure")
+        if status:
+            self.fail(status, step.continue_on_error)
+
+    def is_due(self, step: SimpleNamespace) -> bool:
+        try:
+            env = self.env(step)
+        except ExpressionError:  # it fails the step only if the step is to run
+            env = self.env()
+        return truthy(evaluate(step.condition or "success()", *self.scope(env)))
+
+    def note(self, step: SimpleNamespace, outputs: dict[str, str], outcome: str) -> None:
+        conclusion = "success" if outcome == "failure" and step.continue_on_error else outcome
+        if step.id:
+            self.state.steps[step.id] = {"outputs": outputs, "outcome": outcome, "conclusion": conclusion}
+
+    def explain(self, error: Exception) -> int:
+        self.log.say(f"Error: {error}")
+        return 1
+
+    def fail(self, status: int, allowed: bool) -> None:
+        self.log.fail(status, allowed)
+        if not allowed:
+            self.status = self.status or status
+
+    def perform(self, step: SimpleNamespace, folder: Path, outputs: dict[str, str]) -> int:
+        folder.mkdir(parents=True)
+        for name in _COMMAND_FILES:
+            Path(self.machine.github[name]).touch()
+        for tool in step.tools:
+            if status := self.provide(SimpleNamespace(**tool)):
+                return status
+        env = self.env(step)
+        if step.builtin:
+            transfer = self.files.upload if step.builtin == "upload-artifact" else self.files.download
+            self.log.say(transfer({name: value.strip() for name, value in self.render_all(step.inputs, env).items()}))
+            return 0
+        status = self.run_script(step, folder, env, outputs) if step.run else 0
+        self.take_exports(outputs)
+        return status
+
+    def provide(self, tool: SimpleNamespace) -> int:
+        self.state.put_first(tool.path)
+        self.state.tool_env |= tool.env
+        if not tool.setup or tool.name in self.state.tools:
+            return 0
+        argv = (self.job.bash, "-c", tool.setup)
+        status = self.processes.run(argv, self.workspace, self.variables(self.env() | tool.env), lambda _: None)
+        if status:
+            self.log.say(f"Error: {tool.name} could not be set up.")
+        else:
+            self.state.tools.append(tool.name)
+        return status
+
+    def run_script(self, step: SimpleNamespace, folder: Path, env: dict[str, str], outputs: dict[str, str]) -> int:
+        cwd = self.workspace / render(step.cwd, *self.scope(env))
+        if not cwd.is_dir():
+            raise StepError(f"The working directory {cwd} does not exist.")
+        variables = self.variables(env)
+        if step.kind != "install" and not step.continue_on_error:
+            for name, ours in self.job.report_env.items():
+                own = variables.get(name)
+                variables[name] = _JOINED.get(name, "{ours}").format(own=own, ours=ours) if own else ours
+        shell = render(step.shell, *self.scope(env)).strip() or "bash -e {0}"
+        name, *arguments = shlex.split(_SHELLS.get(shell, shell if "{0}" in shell else f"{shell} {{0}}"))
+        program = self.job.bash if name == "bash" else name
+        if "/" not in program and not shutil.which(program, path=variables["PATH"]):
+            self.log.say(f"{name}: command not found")
+            return 127
+        script = folder / f"script{_SUFFIXES.get(name, '')}"
+        script.write_text(render(step.run, *self.scope(env)), "utf-8", "surrogateescape")
+        argv = [program, *(argument.replace("{0}", str(script)) for argument in arguments)]
+        return self.processes.run(argv, cwd, variables, partial(_note_output, outputs))
+
+    def take_exports(self, outputs: dict[str, str]) -> None:
+        github = self.machine.github
+        exported = read_assignments(Path(github["env"]))
+        exported.pop("NODE_OPTIONS", None)  # GitHub does not let a step set it
+        self.state.put_first(self.new_folders(exported.pop("PATH", "")))
+        self.state.put_first(reversed(read_lines(Path(github["path"]))))
+        self.state.exported |= exported
+        outputs |= read_assignments(Path(github["output"]))
+
+    def new_folders(self, path: str) -> list[str]:
+        """Of a whole PATH that a workflow sets. The rest is not stored, since it may differ in the next phase."""
+        current = self.machine.path(self.state.path, self.job.service_path)
+        return [folder for folder in path.split(os.pathsep) if folder and folder not in current]
+
+    def variables(self, env: Mapping[str, str]) -> dict[str, str]:
+        path = self.machine.path([*self.new_folders(env.get("PATH", "")), *self.state.path], self.job.service_path)
+        return self.machine.variables(env) | {"PATH": os.pathsep.join(path)}
+
+    def env(self, step: SimpleNamespace | None = None) -> dict[str, str]:
+        """The `env` context."""
+        env = self.state.tool_env | self.state.job_env | self.state.exported
+        return env | self.render_all(step.env, env) if step else env
+
+    def render_all(self, templates: Mapping[str, str], env: Mapping[str, str]) -> dict[str, str]:
+        return {name: render(template, *self.scope(env)) for name, template in templates.items()}
+
+    def scope(self, env: Mapping[str, str]) -> tuple[dict[str, Any], dict[str, Callable[..., Any]]]:
+        """The contexts and the functions of an expression."""
+        contexts = {
+            "env": env,
+            "steps": self.state.steps,
+            "needs": Needs(self.needs.values()),
+            "job": {"status": "failure" if self.status else "success"},
+            "github": self.machine.github,
+            "runner": self.machine.runner,
+            "secrets": {},
+            "vars": {},
+        }
+        return contexts, {
+            "success": lambda: not self.status,
+            "failure": lambda: bool(self.status),
+            "always": lambda: True,
+            "cancelled": lambda: False,
+            "hashFiles": lambda *patterns: self.files.hash(map(to_text, patterns)),
+        }
+
+
+def _note_output(outputs: dict[str, str], line: bytes) -> None:
+    if command := _SET_OUTPUT.fullmatch(line):
+        name, value = (part.decode(errors="surrogateescape") for part in command.groups())
+        for escape, character in _ESCAPES.items():
+            value = value.replace(escape, character)
+        outputs[name] = value
