@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from singular_engine.store.migrate import Migrations
 
 LOCAL_STATE = ".singular-state"
+BACKTESTS = "backtests"  # in $SINGULAR_HOME, with a folder for each that holds all its files
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,8 @@ class State:
     @property
     def work(self) -> Path:
         """Mirrors, checkouts and spools. Never inside a user's checkout, and apart for each state folder."""
+        if self.folder.is_relative_to(self.home / BACKTESTS):
+            return self.folder.parent / "work"
         if self.folder.is_relative_to(self.home):
             return self.home / "work" / self.folder.name
         return self.home / "work" / hashlib.sha256(os.fsencode(self.folder)).hexdigest()[:12]

@@ -72,11 +72,16 @@ def append(
     if isinstance(event, Stopped):
         show(run, session.get(TaskRow, (run.id, task_id)), event.status, event.message, event.reason)
     if event.cost_usd:
-        day = int(event.at // DAY)
-        spend = session.get(SpendRow, (day, run.repo_key)) or SpendRow(day=day, repo_key=run.repo_key)
-        spend.usd += event.cost_usd
-        session.add(spend)
+        spend(session, run.repo_key, event.cost_usd, event.at)
     return event
+
+
+def spend(session: Session, repo_key: str, usd: float, now: float) -> None:
+    """Adds to what counts against that day's caps."""
+    day = int(now // DAY)
+    row = session.get(SpendRow, (day, repo_key)) or SpendRow(day=day, repo_key=repo_key)
+    row.usd += usd
+    session.add(row)
 
 
 def _sum_up(run: RunRow, event: Event) -> None:
