@@ -121,6 +121,20 @@ def verify(run_id: RunId, repo: Repo = HERE, of_app: App = False, as_json: Json 
 
 
 @app.command()
+def backtest(
+    last: Annotated[int | None, typer.Option(metavar="N", min=1, max=1000, help="How many fixes. Default: 5.")] = None,
+    commit: Annotated[list[str] | None, typer.Option(metavar="SHA", help="Replay this commit. Repeatable.")] = None,
+    oracle: Annotated[bool, typer.Option("--oracle", help="Apply the real commit in place of an agent.")] = False,
+    repo: Repo = HERE,
+    as_json: Json = False,
+) -> None:
+    """Replay the repository's own past fixes, to see how many are repaired. Publishes nothing."""
+    from singular_engine.cli import backtest
+
+    raise typer.Exit(backtest.run(repo, last, commit or (), oracle, as_json))
+
+
+@app.command()
 def loops(repo: Repo = HERE, as_json: Json = False) -> None:
     """List and validate the recipes."""
     from singular_engine.cli import loops
