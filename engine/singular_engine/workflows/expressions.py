@@ -149,7 +149,7 @@ _BINDING = {"||": 1, "&&": 2, "==": 3, "!=": 3, "<": 4, "<=": 4, ">": 4, ">=": 4
 _TIGHTEST = 6
 _NAME = re.compile(r"[^\W\d][\w-]*")
 _NUMBER = re.compile(r"[+-]?(?:(?:\d++\.?\d*+|\.\d++)(?:[eE][+-]?\d++)?|Infinity)|0x[0-9a-fA-F]++|0o[0-7]++", re.ASCII)
-_TOKEN = re.compile(rf"'(?:[^']|'')*+'|(?:{_NUMBER.pattern})(?![\w.-])|{_NAME.pattern}|[=!<>]=|&&|\|\||\S")
+_TOKEN = re.compile(rf"'(?:[^']|'')*+'|(?:{_NUMBER.pattern})(?![\w.-])|{_NAME.pattern}|[=!<>]=|&&|\|\||\w++|\S")
 _EMBEDDED = re.compile(r"\$\{\{((?:'[^']*+'|[^'}]|\}(?!\}))*+)(\}\})?")
 
 

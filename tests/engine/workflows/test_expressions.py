@@ -46,6 +46,7 @@ def test_an_expression_has_the_value_that_github_gives_it(expression, value):
     [
         ("1 ==", "unexpected end"),
         ('"a"', "unexpected"),
+        ("1" * 90_000 + "x", "unexpected '1111"),
         ("false && nothing.here", "unknown name 'nothing'"),
         ("shout('a')", "unknown function"),
         ("join()", "wrong number of arguments"),
