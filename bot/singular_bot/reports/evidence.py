@@ -12,7 +12,9 @@ from singular_engine.model.setback import Setback, SetbackKind
 from singular_engine.policy.history import History
 from singular_engine.policy.receipt import receipt as sum_up
 from singular_engine.store.runs import Run
-from singular_engine.text import counted
+from singular_engine.text import clipped, counted
+
+STEPS_BYTES = 2_000  # of each job
 
 _OUTCOMES = {
     GateOutcome.PASSED: "green",
@@ -77,7 +79,10 @@ def full_receipt(run: Run, receipt: Receipt) -> list[str]:
         f"**Replay:** `singular verify --app {run.id}`, on the host",
     ]
     results = receipt.after.commands if receipt.after else ()
-    commands = [f"{code(each.run)}: exit {each.exit_code} in {each.seconds:.1f} s" for each in results]
+    commands = [f"{_command(each.run, each.job)}: exit {each.exit_code} in {each.seconds:.1f} s" for each in results]
+    steps = [
+        titled(code(each.job.title), log(clipped(each.run, STEPS_BYTES), "sh")) for each in gate.commands if each.job
+    ]
     return [
         folded("Receipt", bullets(facts), titled("Commands", bullets(commands))),
         folded(
@@ -88,6 +93,7 @@ def full_receipt(run: Run, receipt: Receipt) -> list[str]:
             _listed("Failing before", receipt.before.failing if receipt.before else ()),
             _listed("Acknowledged, and still failing", receipt.after.acknowledged if receipt.after else ()),
         ),
+        folded("The jobs' steps", *steps),
     ]
 
 
@@ -123,8 +129,9 @@ def _proofs(receipt: Receipt, first: Receipt) -> Iterator[tuple[str, str]]:
     runs = ((first.before, "before"), (receipt.after, "after"))
     outcomes = ", ".join(f"{_OUTCOMES[gate.outcome]} {when}{_counts(gate)}" for gate, when in runs if gate)
     command, *others = receipt.gate.commands
+    named = _command(command.run, command.job.title if command.job else None)
     more = f" and {len(others)} more" if others else ""
-    yield "Gate", f"{outcomes or 'not run'}, with {code(command.run)}{more}"
+    yield "Gate", f"{outcomes or 'not run'}, with {named}{more}"
     if receipt.new_tests_fail_on_old_code is not None:
         yield "New tests", "fail on the old code" if receipt.new_tests_fail_on_old_code else "pass on the old code too"
     if receipt.test_edits:
@@ -135,6 +142,10 @@ def _proofs(receipt: Receipt, first: Receipt) -> Iterator[tuple[str, str]]:
         yield "Coverage", f"{receipt.before.coverage:.1f}% before, {receipt.after.coverage:.1f}% after"
     verdict = _VERDICTS[receipt.review.verdict].format(line(str(receipt.checker))) if receipt.review else "none"
     yield "Review", verdict
+
+
+def _command(run: str, job: str | None) -> str:
+    return f"the job {code(job)}" if job else code(run)
 
 
 def _counts(gate: GateSummary) -> str:

@@ -174,6 +174,7 @@ STOPS: dict[Reason | Status, str] = {
     Reason.NOT_REPRODUCIBLE: "Skipped: the failure does not reproduce",
     Reason.FLAKY: "Skipped: the failure is flaky",
     Reason.INHERITED: "Skipped: the failure comes from the base branch",
+    Reason.CANNOT_RUN_HERE: "Skipped: no failed job can be trusted on this host",
     Reason.FORK: "Skipped: the branch is in a fork",
     Reason.SUPERSEDED: "Withdrawn: the branch has moved on",
     Reason.TURN_BUDGET: "Over to you: no turns are left",

@@ -11,7 +11,7 @@ from singular_engine.model.run import Reason, Status
 from singular_engine.policy.budget import DAY
 from singular_engine.store.tables import RunRow, SpendRow
 
-TRIAGED = (Reason.FLAKY, Reason.INHERITED, Reason.NOT_REPRODUCIBLE)
+TRIAGED = (Reason.FLAKY, Reason.INHERITED, Reason.NOT_REPRODUCIBLE, Reason.CANNOT_RUN_HERE)
 """What the gate alone can show about a failure, before any model is called."""
 
 

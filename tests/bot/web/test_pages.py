@@ -6,6 +6,7 @@ from contextlib import closing, contextmanager
 from singular_bot.controls.github import GitHubControls
 from singular_bot.database import APP, DeliveryRow
 from singular_bot.reports.outbox import OutboxRow
+from singular_bot.reports.words import STOPS, WAITS
 from singular_bot.settings import AppSettings
 from singular_bot.web.dashboard import diffs, graph, time_chart
 from singular_bot.web.door import Door
@@ -15,8 +16,12 @@ from singular_bot.web.routes import application
 from singular_bot.web.site import Site
 from singular_engine import control
 from singular_engine.host.state import State
-from singular_engine.model.events import Pushed
+from singular_engine.model.events import Pushed, Selected, Stopped
+from singular_engine.model.gate import Candidate, CommandResult, Gate, GateCommand, Options
 from singular_engine.model.graph import Node
+from singular_engine.model.job import Job, Step
+from singular_engine.model.orders import Purpose
+from singular_engine.model.run import Reason, Status
 from singular_engine.reconcile.quarantine import set_aside
 from singular_engine.store import ledger
 from singular_engine.store.database import SQLite
@@ -116,6 +121,52 @@ def test_a_run_that_is_set_aside_says_so_and_an_active_one_shows_what_holds_it_u
     assert "Abort" not in pushed and "No host takes work" in pushed
 
 
+def test_trials_the_choice_of_a_gate_and_its_jobs_are_told(tmp_path):
+    job = Job(name="test", title="CI / <test>", workflow="ci.yml", steps=(Step(name="Test", run="make\nmake <all>"),))
+    gate = Gate(commands=(GateCommand.of_job(job),), origin="CI's job")
+    passed = CommandResult(run=gate.commands[0].run, job=job.title, exit_code=0, seconds=1)
+    options = Options(own_is_fixed=False, candidates=(Candidate(job=job),))
+    undecided = ledgers.prepared(gate=Gate(commands=(), origin="none"), options=options)
+    histories = {
+        "merged": [
+            undecided,
+            ledgers.gated("old", ledgers.RED, Purpose.TRIAL, job=job.title, on="merge"),
+            Selected(gate=gate, merge="m" * 40, left_out=("The job lint is not in the gate.",)),
+            ledgers.prepared(gate=gate, merged="b" * 40),
+            ledgers.made("new"),
+            ledgers.gated("new", ledgers.GREEN.model_copy(update={"commands": (passed,)})),
+        ],
+        "skipped": [
+            undecided,
+            Stopped(status=Status.SKIPPED, reason=Reason.CANNOT_RUN_HERE, message="It needs macOS."),
+        ],
+    }
+    with closing(State.of_app(tmp_path).open(APP)) as database, visiting(database, tmp_path) as operator:
+        with database.write() as session:
+            for id, events in histories.items():
+                control.start(session, id, ledgers.spec(), "someone")
+                for event in events:
+                    ledger.append(session, row(session, id), event)
+        merged, skipped, spend = (operator.words(f"/loops/{each}") for each in ("merged", "skipped", "spend"))
+
+    for words in (
+        "Fetched the code and found 1 CI job to try",
+        "In a trial on the merge with the base, the job CI / &lt;test&gt; failed",
+        "Chose the gate, on the merge with the base",
+        "The job lint is not in the gate.",
+        "Brought in the base at bbbbbbb and chose the gate",
+        "this change also brings in the base branch at bbbbbbb",
+        "the job CI / &lt;test&gt; : exit 0 steps make make &lt;all&gt;",
+    ):
+        assert words in merged
+    assert "No failed job can be trusted on this host It needs macOS." in skipped and "Retry" in skipped
+    assert "1 cannot run here" in spend
+
+
+def test_every_reason_has_a_headline():
+    assert set(Reason) - {*STOPS, *WAITS} == {Reason.STOPPED}
+
+
 def test_idle_task_files_are_not_given_a_remedy_that_they_refuse(tmp_path):
     with closing(State.of_app(tmp_path).open(APP)) as database, visiting(database, tmp_path) as operator:
         with database.write() as session:
@@ -165,3 +216,12 @@ def test_the_time_chart_keeps_overlaps_and_cuts_waits():
 
     assert {lane: bar.start for lane, [bar] in chart.lanes.items()} == {"The run": 0, "A": 12, "B": 22}
     assert (chart.seconds, chart.most_at_once) == (52, 2)
+
+
+def test_the_time_chart_draws_a_trial_as_a_gate_and_names_it():
+    trial = ledgers.gated("old", ledgers.RED, Purpose.TRIAL, attempt="gate-1", at=10, seconds=10)
+    entries = [Entry("GOAL", event, {}) for event in (trial, Selected(gate=ledgers.GATE, at=10))]
+
+    [bar] = time_chart.chart("GOAL", entries, [], now=10).lanes["The run"]
+
+    assert (bar.step, bar.kind) == ("trial", "gate")

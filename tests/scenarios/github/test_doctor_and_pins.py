@@ -2,6 +2,8 @@ import json
 import subprocess
 import sys
 
+import pytest
+
 from singular_engine.versions.pin import running_version
 from tests.support.world import GREEN
 
@@ -31,8 +33,10 @@ def test_a_newer_pin_is_refused_and_an_older_one_is_served(world):
     assert world.settle().reason == "not-reproducible"
 
 
-def test_a_rehearsal_installs_and_gates_and_writes_nothing(world):
+@pytest.mark.parametrize("free_plan", [False, True])
+def test_a_rehearsal_installs_and_gates_and_writes_nothing(world, free_plan):
     repo = world.create(GREEN, config={"prewarm": "touch ready", "gateCommand": "test -e ready && sh check.sh"})
+    repo.free_plan = free_plan
 
     code, failures, checks = doctor(world, repo.full_name)
 

@@ -5,13 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
+from singular_engine.model.events import Event, Gated
+from singular_engine.model.orders import Purpose
 from singular_engine.store.reading import Entry
 from singular_engine.store.tables import AttemptRow
 
 LONGEST_GAP = 2  # seconds that are still drawn
 _OWN = "The run"
 _HELPERS = {"PLAN": "Planners", "MERGE": "Merges"}
-_KINDS = {"make": "maker", "gate": "gate", "check": "checker", "plan": "planner"}
+_KINDS = {"make": "maker", "gate": "gate", "trial": "gate", "check": "checker", "plan": "planner"}
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class Chart:
 
 def chart(root: str, entries: Sequence[Entry], attempts: Sequence[AttemptRow], now: float) -> Chart | None:
     bars = [
-        (entry.task_id, Bar(event.attempt.partition("-")[0], event.at - event.seconds, event.seconds))
+        (entry.task_id, Bar(_step(event, event.attempt), event.at - event.seconds, event.seconds))
         for entry in entries
         if (event := entry.event).attempt and event.seconds > 0
     ]
@@ -53,6 +55,10 @@ def chart(root: str, entries: Sequence[Entry], attempts: Sequence[AttemptRow], n
             Bar(bar.step, bar.start - cut, bar.seconds, bar.in_flight)
         )
     return Chart(dict(lanes), reached - cut, _most_at_once([bar for _, bar in bars]))
+
+
+def _step(event: Event, attempt: str) -> str:
+    return "trial" if isinstance(event, Gated) and event.purpose is Purpose.TRIAL else attempt.partition("-")[0]
 
 
 def _most_at_once(bars: list[Bar]) -> int:

@@ -7,10 +7,11 @@ from singular_bot.web.dashboard.wording import Tone, headline, state
 from singular_engine.cli.ledger_lines import describe, outcome
 from singular_engine.model import events
 from singular_engine.model.agent import Fault, Verdict
+from singular_engine.model.gate import Gate
 from singular_engine.model.orders import Purpose
 from singular_engine.model.run import Status
 from singular_engine.store.reading import Entry
-from singular_engine.text import counted
+from singular_engine.text import counted, some
 
 _VERDICTS: dict[Verdict | None, tuple[str, Tone]] = {
     Verdict.APPROVE: ("The checker approved", "good"),
@@ -26,7 +27,8 @@ _GATES = {
     Purpose.RED_PROOF: "On the old code, the new tests",
     Purpose.MERGE: "On the merged tasks, the gate",
 }
-_FAILURES = 5
+_COMMITS = {"head": "the untouched code", "parent": "the earlier commit", "merge": "the merge with the base"}
+_SHOWN = 5  # failures, or jobs
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,10 @@ def _tell(event: events.Event) -> Telling:
             title = f"{ended.label}: {why[0].lower()}{why[1:]}" if why else ended.label
             return Telling(title, ended.tone, event.message)
         case events.Prepared():
-            return Telling("Fetched the code and chose the gate", note=f"`{event.gate.script}` ({event.gate.origin})")
+            return _prepared(event)
+        case events.Selected():
+            title = "Chose the gate, on the merge with the base" if event.merge else "Chose the gate"
+            return Telling(title, note=_gate(event.gate), items=event.left_out)
         case events.Decided():
             return Telling(
                 f"Decided to {event.remedy.replace('-', ' ')}: {event.why}",
@@ -113,14 +118,36 @@ def _tell(event: events.Event) -> Telling:
     return Telling(plain)
 
 
+def _prepared(event: events.Prepared) -> Telling:
+    fetched = f"Brought in the base at `{event.merged[:7]}`" if event.merged else "Fetched the code"
+    if event.options and (titles := [f"`{each.job.title}`" for each in event.options.candidates]):
+        return Telling(f"{fetched} and found {counted(len(titles), 'CI job')} to try", note=some(titles, _SHOWN))
+    if not event.gate.commands:
+        return Telling(f"{fetched} and found no gate that can run here")
+    return Telling(f"{fetched} and chose the gate", note=_gate(event.gate))
+
+
+def _gate(gate: Gate) -> str:
+    own = gate.model_copy(update={"commands": tuple(each for each in gate.commands if not each.job)})
+    parts = [f"`{own.script}`"] if own.commands else []
+    parts += [f"the job `{job.title}`" for job in gate.jobs]
+    return f"{', '.join(parts)} ({gate.origin})"
+
+
+def _subject(event: events.Gated) -> str:
+    if event.purpose is not Purpose.TRIAL:
+        return _GATES[event.purpose]
+    return f"In a trial on {_COMMITS[event.on]}, {f'the job `{event.job}`' if event.job else 'the gate'}"
+
+
 def _gated(event: events.Gated) -> Telling:
     reading, green = event.reading, event.reading.outcome.green
-    title = f"{_GATES[event.purpose]} {outcome(reading.outcome, reading.counts)}"
+    title = f"{_subject(event)} {outcome(reading.outcome, reading.counts)}"
     if not event.conclusive:
         return Telling(title, "warn", reading.infrastructure or "", excerpt=reading.excerpt)
     if event.purpose is Purpose.RED_PROOF:
         return Telling(f"{title} too", "warn") if green else Telling(f"{title}, as they should", "good")
-    failing = tuple(each.name for each in reading.failures[:_FAILURES] if reading.itemised)
-    judges_work = event.purpose not in (Purpose.BEFORE, Purpose.BASE)
+    failing = tuple(each.name for each in reading.failures[:_SHOWN] if reading.itemised)
+    judges_work = event.purpose not in (Purpose.BEFORE, Purpose.BASE, Purpose.TRIAL)
     tone: Tone | None = ("good" if green else "bad") if judges_work else None
     return Telling(title, tone, " ".join(reading.notes), items=failing, excerpt="" if green else reading.excerpt)
