@@ -27,7 +27,6 @@ _SETTINGS_FOLDER = "/etc/singular"
 _IDENTITY = {
     "/etc/passwd": f"singular:x:{UID}:{UID}::{HOME}:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n",
     "/etc/group": f"singular:x:{UID}:\nnogroup:x:65534:\n",
-    "/etc/hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n",
     "/etc/nsswitch.conf": "hosts: files\n",
 }
 _LOOPBACK = "localhost,127.0.0.1,::1,0.0.0.0,.localhost,sandbox"
@@ -103,6 +102,9 @@ class Sandbox:
         files = {f"{settings_folder}/{name}": text for name, text in programs.indexes.files.items()}
         if bwrap:
             files |= _IDENTITY
+            files["/etc/hosts"] = (
+                f"127.0.0.1 {' '.join(('localhost', 'sandbox', *_local_names(access)))}\n::1 localhost\n"
+            )
             if cargo := programs.indexes.files.get("cargo.toml"):
                 files["/.cargo/config.toml"] = cargo  # cargo looks in every folder above the project
         confinement = Confinement(
@@ -202,6 +204,7 @@ class Sandbox:
             readable=tuple(str(path.absolute()) for path in access.readable),
             writable=tuple(str(path.absolute()) for path in writable),
             hidden=tuple(str(path.absolute()) for path in access.hidden),
+            scratch=tuple(str(path.absolute()) for path in access.scratch),
         )
 
     def _cache(self, access: Access, spool: Spool, bwrap: str | None) -> tuple[Layer | None, dict[str, str]]:
@@ -245,7 +248,12 @@ class Sandbox:
         proxies = {"http": ours, "https": ours} if walled else self._operator_proxies()
         if not proxies:
             return {}
-        proxies["no"] = ",".join(filter(None, (proxies.get("no"), _LOOPBACK)))
+        proxies["no"] = ",".join(filter(None, (proxies.get("no"), _LOOPBACK, *_local_names(access))))
         variables = {f"{kind}_proxy": value for kind, value in proxies.items()}
         yarn = {f"YARN_{kind.upper()}_PROXY": value for kind, value in proxies.items() if kind != "no"}
         return variables | {name.upper(): value for name, value in variables.items()} | yarn
+
+
+def _local_names(access: Access) -> list[str]:
+    """They come from a workflow, and go into files and lists whose syntax they must not touch."""
+    return [name for name in access.hosts if re.fullmatch(r"\w[\w.-]{0,252}", name, re.ASCII)]
