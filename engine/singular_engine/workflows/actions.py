@@ -1,0 +1,245 @@
+"""The common actions, and what takes the place of each. No action's own code is ever run.
+
+A template here may use `inputs`, and the `action` context that `stand_ins` works out.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Provides:
+    tool: str
+    version: str = ""  # a template; one version a line, and the last is the default. Empty takes the project's
+    file: str = ""  # a template for the path of a version file
+    optional: bool = False  # provided only when a version or a file is given
+
+
+@dataclass(frozen=True)
+class Action:
+    tools: tuple[Provides, ...] = ()
+    scripts: tuple[str, ...] = ()  # templates, each a step unless it is empty
+    cwd: str = "${{ inputs.working-directory }}"
+    defaults: Mapping[str, str] = field(default_factory=dict)
+    outputs: Mapping[str, str] = field(default_factory=dict)
+    other_outputs: str = ""  # the value of every output that is not listed
+    package: str = ""  # `action.requirement` is this Python package, at `inputs.version` or else the project's version
+    artifact: tuple[str, str] | None = None  # the name and the path of one that it uploads
+    special: Literal["checkout", "upload-artifact", "download-artifact", "publish", "docker", "summary", ""] = ""
+    difference: str = ""  # from the real action, where it may matter
+
+
+def _setup(tool: str, *scripts: str, version: str = "", **outputs: str) -> Action:
+    """By the convention of GitHub's own set-up actions."""
+    given = f"${{{{ inputs.{version or f'{tool}-version'} }}}}"
+    provides = Provides(tool, given, f"${{{{ inputs.{tool}-version-file || inputs.version-file }}}}")
+    named = {name.replace("_", "-"): value for name, value in outputs.items()}
+    return Action((provides,), scripts, outputs={f"{tool}-version": given, **named})
+
+
+def _when(condition: str, script: str) -> str:
+    return f"${{{{ ({condition}) && '{script}' || '' }}}}"
+
+
+def _python_command(package: str, script: str, **defaults: str) -> Action:
+    return Action(scripts=("pipx install '${{ action.requirement }}'", script), package=package, defaults=defaults)
+
+
+def _run(*scripts: str, cwd: str = Action.cwd, **defaults: str) -> Action:
+    return Action(scripts=scripts, cwd=cwd, defaults=defaults)
+
+
+_PYTHON = Provides("python", "${{ inputs.python-version }}", "${{ inputs.python-version-file }}")
+_VERSION = "${{ inputs.version }}"
+_RUST = Provides("rust", "${{ inputs.toolchain || inputs.rust-version || inputs.channel }}")
+_DIST = "/tmp/baipp/dist"
+_ACTIVATE = """uv venv
+echo "$PWD/.venv/bin" >> "$GITHUB_PATH"
+echo "VIRTUAL_ENV=$PWD/.venv" >> "$GITHUB_ENV\""""
+_SKIPPED = Action()
+
+# A key is one or more patterns for `owner/name` or `owner/name/path`, in lower case. The first match counts.
+_TABLE: dict[str, Action] = {
+    "actions/checkout taiki-e/checkout-action": Action(special="checkout"),
+    "actions/upload-artifact": Action(special="upload-artifact"),
+    "actions/download-artifact": Action(special="download-artifact"),
+    # Toolchains
+    "*/setup-python deadsnakes/action": _setup("python", python_path="python"),
+    "*/setup-node": _setup("node"),
+    "*/setup-go */setup-go-faster": _setup("go"),
+    "*/setup-java graalvm/setup-graalvm": _setup("java"),
+    "actions/setup-dotnet": Action(
+        (Provides("dotnet", "${{ inputs.dotnet-version }}", "${{ inputs.global-json-file }}"),)
+    ),
+    "*/setup-ruby ruby/setup-ruby-pkgs": _setup("ruby", _when("inputs.bundler-cache == 'true'", "bundle install")),
+    "shivammathur/setup-php": _setup("php"),
+    "oven-sh/setup-bun": _setup("bun"),
+    "denoland/setup-deno": _setup("deno"),
+    "volta-cli/action": _setup("node"),
+    "astral-sh/setup-uv hynek/setup-cached-uv yezz123/setup-uv": Action(
+        (Provides("python", _PYTHON.version, optional=True), Provides("uv", _VERSION, "${{ inputs.version-file }}")),
+        (
+            '${{ inputs.python-version && format(\'echo "UV_PYTHON={0}" >> "$GITHUB_ENV"\', inputs.python-version) }}',
+            _when("inputs.activate-environment == 'true' || inputs.python-version && action.major == 5", _ACTIVATE),
+        ),
+        outputs={"uv-path": "uv", "uvx-path": "uvx", "python-version": _PYTHON.version},
+    ),
+    "pdm-project/setup-pdm": Action(
+        (_PYTHON, Provides("pdm", _VERSION)), outputs={"python-version": _PYTHON.version, "python-path": "python"}
+    ),
+    "snok/install-poetry": _setup(
+        "poetry",
+        _when("inputs.virtualenvs-create == 'false'", "poetry config virtualenvs.create false"),
+        _when(
+            "inputs.virtualenvs-in-project == 'true'",
+            'poetry config virtualenvs.in-project true\necho "VENV=.venv/bin/activate" >> "$GITHUB_ENV"',
+        ),
+        version="version",
+    ),
+    "abatilo/actions-poetry gr1n/setup-poetry": _setup("poetry"),
+    "pypa/hatch": _setup("hatch", version="version"),
+    "wntrblm/nox excitedleigh/setup-nox": Action(
+        (Provides("python", "${{ inputs.python-versions }}"), Provides("nox"))
+    ),
+    "conda-incubator/setup-miniconda mamba-org/setup-micromamba": Action(
+        (_PYTHON,), difference="gives only Python here, and no conda environment"
+    ),
+    "pnpm/action-setup": Action(
+        (Provides("pnpm", _VERSION, "${{ inputs.package_json_file }}"),),
+        (_when("inputs.run_install && inputs.run_install != 'false' && inputs.run_install != 'null'", "pnpm install"),),
+    ),
+    "dtolnay/rust-toolchain": Action(
+        (Provides("rust", "${{ inputs.toolchain || action.ref_version }}"),),
+        outputs={"name": "${{ inputs.toolchain || action.ref_version || 'stable' }}"},
+    ),
+    "actions-rs/toolchain actions-rust-lang/setup-rust-toolchain hecrj/setup-rust-action moonrepo/setup-rust": Action(
+        (_RUST,)
+    ),
+    "gradle/actions/setup-gradle": Action((Provides("gradle", "${{ inputs.gradle-version }}", optional=True),)),
+    "gradle/gradle-build-action": Action(
+        (Provides("gradle", "${{ inputs.gradle-version }}", optional=True),),
+        ("${{ inputs.arguments && (inputs.gradle-version && 'gradle ' || './gradlew ') }}${{ action.arguments }}",),
+        cwd="${{ inputs.build-root-directory }}",
+    ),
+    "stcarolas/setup-maven": _setup("maven"),
+    "lukka/get-cmake": _setup("cmake", version="cmakeVersion"),
+    "jwlawson/actions-setup-cmake": _setup("cmake"),
+    # Installs
+    "ramsey/composer-install": _run(
+        "composer ${{ (inputs.dependency-versions == 'highest' || inputs.dependency-versions == 'lowest') && 'update'"
+        " || 'install' }} --no-interaction --no-progress"
+        "${{ inputs.dependency-versions == 'lowest' && ' --prefer-lowest --prefer-stable' || '' }}"
+        " ${{ inputs.composer-options }}"
+    ),
+    "bahmutov/npm-install": _run(
+        "${{ inputs.install-command || 'if [ -f yarn.lock ]; then yarn --frozen-lockfile;"
+        " elif [ -f package-lock.json ]; then npm ci; else npm install; fi' }}"
+    ),
+    "borales/actions-yarn": _run("yarn ${{ inputs.cmd }}", cwd="${{ inputs.dir }}"),
+    "awalsh128/cache-apt-pkgs-action": _run("sudo apt-get install -y ${{ action.packages }}"),
+    # Commands
+    "pre-commit/action": _run(
+        "python -m pip install pre-commit",
+        "pre-commit run --show-diff-on-failure ${{ inputs.extra_args }}",
+        extra_args="--all-files",
+    ),
+    "tox-dev/action-pre-commit-uv": _python_command(
+        "pre-commit", "pre-commit run --show-diff-on-failure ${{ inputs.extra_args }}", extra_args="--all-files"
+    ),
+    "j178/prek-action": _python_command(
+        "prek",
+        "${{ inputs.install-only != 'true' && format('prek run --show-diff-on-failure {0}',"
+        " inputs.extra-args || inputs.extra_args || '--all-files') || '' }}",
+    ),
+    "astral-sh/ruff-action chartboost/ruff-action": _python_command(
+        "ruff", "ruff ${{ action.args || 'check' }} ${{ action.src }}"
+    ),
+    "psf/black": _python_command(
+        "black", "black ${{ inputs.options }} ${{ inputs.src }}", options="--check --diff", src="."
+    ),
+    "isort/isort-action": _python_command(
+        "isort",
+        "isort ${{ inputs.configuration }} ${{ inputs.sort-paths || inputs.sortPaths || '.' }}",
+        configuration="--check-only --diff",
+    ),
+    "py-actions/flake8": _python_command("flake8", "flake8 ${{ inputs.args }} ${{ inputs.path }}", path="."),
+    "jakebailey/pyright-action": _python_command("pyright", "pyright ${{ inputs.extra-args }}"),
+    "codespell-project/actions-codespell": _python_command(
+        "codespell",
+        "codespell ${{ inputs.skip && format('--skip ''{0}''', inputs.skip) }}"
+        " ${{ inputs.ignore_words_list && format('-L ''{0}''', inputs.ignore_words_list) }}"
+        " ${{ inputs.ignore_words_file && format('-I {0}', inputs.ignore_words_file) }} ${{ inputs.path }}",
+    ),
+    "crate-ci/typos": _python_command(
+        "typos", "typos ${{ inputs.config && format('--config {0}', inputs.config) }} ${{ inputs.files }}"
+    ),
+    "zizmorcore/zizmor-action": _python_command("zizmor", "zizmor --offline ${{ inputs.inputs || '.' }}"),
+    "golangci/golangci-lint-action": Action(
+        (Provides("golangci-lint", _VERSION, "${{ inputs.version-file }}"),),
+        ("${{ inputs.install-only != 'true' && format('golangci-lint run {0}', action.args) || '' }}",),
+    ),
+    "dominikh/staticcheck-action": _run(
+        "go install honnef.co/go/tools/cmd/staticcheck@${{ inputs.version }}", "staticcheck ./...", version="latest"
+    ),
+    "golang/govulncheck-action": _run(
+        "go install golang.org/x/vuln/cmd/govulncheck@latest", "govulncheck ${{ inputs.go-package || './...' }}"
+    ),
+    "actions-rs/cargo clechasseur/rs-cargo": _run(
+        "cargo ${{ inputs.toolchain && format('+{0} ', inputs.toolchain) }}${{ inputs.command }} ${{ action.args }}"
+    ),
+    "actions-rs/clippy* clechasseur/rs-clippy-check": _run("cargo clippy ${{ action.args }}"),
+    "actions-rust-lang/rustfmt": _run("cargo fmt --all --check"),
+    "pyo3/maturin-action": _python_command("maturin", "maturin ${{ inputs.command || 'build' }} ${{ action.args }}"),
+    "hynek/build-and-inspect-python-package": Action(
+        scripts=(
+            f"rm -rf {_DIST}\nuv build --out-dir {_DIST} ${{{{ inputs.skip-wheel == 'true' && '--sdist' || '' }}}}\n"
+            f"rm -f {_DIST}/.gitignore",
+            f"uvx twine check --strict {_DIST}/*",
+        ),
+        cwd="${{ inputs.path }}",
+        artifact=("Packages${{ inputs.upload-name-suffix }}", f"{_DIST}/*"),
+        outputs={
+            "dist": _DIST,
+            "artifact-name": "Packages${{ inputs.upload-name-suffix }}",
+            "supported_python_classifiers_json_array": "${{ action.pythons }}",
+            "supported_python_classifiers_json_job_matrix_value": '{"python-version": ${{ action.pythons }}}',
+        },
+    ),
+    "nick-*/retry wandalen/wretry.action": _run("${{ inputs.command }}"),
+    "coactions/setup-xvfb gabrielbb/xvfb-action": Action(
+        scripts=("${{ inputs.run }}",), difference="starts no display here"
+    ),
+    # Filters: every path counts as changed
+    "dorny/paths-filter": Action(outputs={"changes": "${{ action.filters }}"}, other_outputs="true"),
+    "tj-actions/changed-files step-security/changed-files": Action(
+        outputs={"all_changed_files": ".", "only_changed": "false", "only_modified": "false"}, other_outputs="true"
+    ),
+    "fkirc/skip-duplicate-actions": Action(outputs={"should_skip": "false"}),
+    "*/publish-*test-result*": _SKIPPED,
+    "re-actors/alls-green": Action(special="summary"),
+    "docker/build-push-action docker/bake-action addnab/docker-run-action uraimo/run-on-arch-action pypa/cibuildwheel"
+    " hoverkraft-tech/compose-action isbang/compose-action helm/kind-action vmactions/* cross-platform-actions/action"
+    " google/oss-fuzz/* super-linter/* github/super-linter* oxsecurity/megalinter*": Action(special="docker"),
+    "*/*publish* */*deploy* */*gh-release* */*gh-pages* */*github-pages* */release-action */release-please-action"
+    " */*semantic-release* */create-release */upload-release-* */create-pull-request */git-auto-commit-action"
+    " */github-push-action */add-and-commit changesets/action goreleaser/goreleaser-action release-drafter/*"
+    " cloudflare/wrangler-action cloudflare/pages-action */vercel-action */actions-netlify rubygems/release-gem"
+    " release-plz/action": Action(special="publish"),
+    "*/cache */cache/* */*-cache */*ccache*": Action(outputs={"cache-hit": "false"}),
+    "codecov/* coverallsapp/* codacy/* paambaati/* qltysh/* sonarsource/* */*coveralls* */*coverage-comment*"
+    " step-security/harden-runner actions/attest* actions/upload-pages-artifact actions/configure-pages"
+    " actions/upload-artifact/merge geekyeggo/delete-artifact docker/login-action docker/setup-* docker/metadata-action"
+    " gradle/*wrapper-validation* gradle/actions/wrapper-validation dorny/test-reporter mikepenz/action-junit-report"
+    " test-summary/action */*problem-matcher* */*free-disk-space* styfle/cancel-workflow-action */action-tmate"
+    " slackapi/* */*sticky-pull-request-comment pre-commit-ci/lite-action": _SKIPPED,
+}
+
+
+@lru_cache(maxsize=1024)
+def known_action(name: str) -> Action | None:
+    """`name` is `owner/name` or `owner/name/path`."""
+    name = name.lower().rstrip("/")
+    return next((row for key, row in _TABLE.items() if any(fnmatchcase(name, each) for each in key.split())), None)

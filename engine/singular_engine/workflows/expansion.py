@@ -1,0 +1,226 @@
+"""Expands a workflow into the jobs that GitHub would run: each combination of a matrix, and each called job."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
+
+from singular_engine.workflows.contexts import Scope, as_value
+from singular_engine.workflows.definitions import Event, JobDefinition, Workflow, scalar_text
+from singular_engine.workflows.errors import CannotRun
+from singular_engine.workflows.expressions import Deferred, ExpressionError, Open
+from singular_engine.workflows.matrix import Combination, combinations, shortened, shown_name, with_values
+from singular_engine.workflows.sources import Location, Sources
+
+MAX_JOBS = 2_000  # in one workflow, once it is expanded
+MAX_CALL_DEPTH = 10  # GitHub's own limit
+MAX_NEEDS_DEPTH = 40
+_ANYTHING = "${{ matrix }}"  # in a name
+
+
+class TooLarge(CannotRun):
+    """A limit on the whole workflow has been passed, so none of its jobs can be translated."""
+
+
+@dataclass(eq=False)
+class Instance:
+    """A workflow, as an event starts it or as one job calls it."""
+
+    workflow: Workflow
+    location: Location
+    scope: Scope
+    caller: "Variant | None" = None
+    jobs: dict[str, list["Variant"]] = field(default_factory=dict)
+
+
+@dataclass(eq=False)
+class Variant:
+    """A job with one combination of its matrix."""
+
+    instance: Instance
+    key: str
+    id: str  # no other variant in the workflow has it
+    scope: Scope
+    names: tuple[str, ...]  # templates: GitHub's name for it, and then others that may mean it
+    problem: str = ""
+    callee: Instance | None = None
+
+    @property
+    def job(self) -> JobDefinition:
+        return self.instance.workflow.jobs[self.key]
+
+    @property
+    def name(self) -> str:
+        return shown_name(self.names[0])
+
+    @property
+    def chain(self) -> tuple["Variant", ...]:
+        """The jobs that call it, outermost first, and then itself."""
+        return (*self.instance.caller.chain, self) if self.instance.caller else (self,)
+
+    @property
+    def family(self) -> str:
+        """The same for every combination."""
+        return "--".join(each.key for each in self.chain)
+
+
+@dataclass
+class Expansion:
+    sources: Sources
+    outputs_of: Callable[[Variant], Mapping[str, str] | None]  # templates; None for a job that cannot run here
+    given: Mapping[str, str]  # values of a matrix that is computed at run time, by their expression
+    count: int = 0
+
+    def variants(self, instance: Instance) -> list[Variant]:
+        """Every job that has steps of its own, or should have."""
+        _check_needs(instance)
+        return [leaf for key in instance.workflow.jobs for leaf in self._leaves(instance, key)]
+
+    def ancestors(self, variant: Variant) -> list[Variant]:
+        """Every job that has ended before it starts."""
+        found = []
+        for link in variant.chain:
+            keys = list(link.job.needs)
+            for key in keys:
+                keys += [each for each in link.instance.workflow.jobs[key].needs if each not in keys]
+                found += self._leaves(link.instance, key)
+        return found
+
+    def _leaves(self, instance: Instance, key: str) -> Iterator[Variant]:
+        for variant in self._expanded(instance, key):
+            if variant.callee:
+                for inner in variant.callee.workflow.jobs:
+                    yield from self._leaves(variant.callee, inner)
+            else:
+                yield variant
+
+    def _expanded(self, instance: Instance, key: str) -> list[Variant]:
+        if key not in instance.jobs:
+            instance.jobs[key] = list(self._expand(instance, key))
+        return instance.jobs[key]
+
+    def _expand(self, instance: Instance, key: str) -> Iterator[Variant]:
+        job, caller = instance.workflow.jobs[key], instance.caller
+        prefix = f"{caller.id}--{key}" if caller else key
+        try:
+            needs = {each: self._result(instance, each, job.text) for each in job.needs}
+            github = {**instance.scope.contexts["github"], "job": key}
+            scope = instance.scope.having(needs=needs, github=github)
+            found = self._combinations(job, scope, prefix)
+            variants = []
+            for index, combination in enumerate(found):
+                strategy = {"job-index": index, "job-total": len(found), "fail-fast": True, "max-parallel": len(found)}
+                own = scope.having(matrix=combination.values, strategy=strategy)
+                own_id = f"{prefix}--{index + 1}" if len(found) > 1 else prefix
+                variants.append(Variant(instance, key, own_id, own, _names(job.name or key, own, combination)))
+        except TooLarge:
+            raise
+        except (CannotRun, ExpressionError) as error:
+            name = job.name.partition("${{")[0] or key
+            variants = [Variant(instance, key, prefix, instance.scope, (name, name + _ANYTHING), reason_of(error))]
+        self.count += len(variants)
+        if self.count > MAX_JOBS:
+            raise TooLarge(f"its workflow expands to more than {MAX_JOBS:,} jobs")
+        for variant in variants:
+            if caller:
+                variant.names = tuple(f"{outer} / {name}" for outer in caller.names for name in variant.names)[:16]
+            if job.uses and not variant.problem:
+                try:
+                    variant.callee = self._callee(variant)
+                except (CannotRun, ExpressionError) as error:
+                    variant.problem = reason_of(error)
+                    variant.names += tuple(f"{name} / {_ANYTHING}" for name in variant.names)
+            yield variant
+
+    def _combinations(self, job: JobDefinition, scope: Scope, prefix: str) -> list[Combination]:
+        def unknown(key: str) -> Any:
+            expression = f"matrix.{prefix}--" + re.sub(r"[^\w-]", "_", key)
+            word = self.given.get(expression)
+            return Deferred(expression) if word is None else {"true": True, "false": False}.get(word, word)
+
+        matrix = scope.value(job.strategy if isinstance(job.strategy, str) else job.strategy.matrix)
+        if isinstance(job.strategy, str) and isinstance(matrix, dict):
+            matrix = matrix.get("matrix", {})
+        if isinstance(matrix, Deferred):
+            matrix = {"include": matrix}
+        if not isinstance(matrix, dict):
+            raise CannotRun("its matrix is not a map, or comes from a variable that only GitHub has")
+        computed = {key for key, values in matrix.items() if isinstance(values, Deferred)}
+        known = {key: [unknown(key)] if key in computed else values for key, values in matrix.items()}
+        found = combinations({key: [] if key in computed & {"include", "exclude"} else known[key] for key in known})
+        if "include" not in computed:
+            return found
+        # The order of its keys is not known, so a name gives a value only if the job uses just one.
+        keys = tuple(dict.fromkeys(re.findall(r"\bmatrix\.([\w-]+)", job.text)))
+        values = {"": Deferred("matrix"), **{key: unknown(key) for key in keys}}
+        return [*(each for each in found if each.values), Combination(values, keys if len(keys) == 1 else ("",))]
+
+    def _callee(self, variant: Variant) -> Instance:
+        uses = variant.job.uses
+        location = self.sources.locate(uses, variant.instance.location)
+        workflow = location and self.sources.workflow(location)
+        if not location or not workflow:
+            raise CannotRun(f"it calls the workflow `{uses}`, which could not be read")
+        if any(link.instance.location == location for link in variant.chain):
+            raise CannotRun(f"the workflow `{location}` calls itself")
+        if len(variant.chain) >= MAX_CALL_DEPTH:
+            raise CannotRun(f"its workflows call each other more than {MAX_CALL_DEPTH} levels deep")
+        passed = {name.lower(): value for name, value in variant.scope.value(variant.job.inputs).items()}
+        scope = variant.instance.scope
+        inputs = {}
+        for name, declared in workflow.on.get("workflow_call", Event()).inputs.items():
+            value = passed.get(name.lower(), scope.value(declared.default))
+            if declared.type == "string":
+                value = scalar_text(value)
+            inputs[name] = {"boolean": False, "number": 0}.get(declared.type) if value is None else value
+        callee = Instance(workflow, location, scope.having(inputs=inputs), variant)
+        _check_needs(callee)
+        return callee
+
+    def _result(self, instance: Instance, key: str, reader: str) -> dict[str, Any]:
+        """A job's entry in `needs`. Its outputs cost a translation, so they are worked out only for a `reader`."""
+        outputs: dict[str, Any] = {}
+        for variant in self._expanded(instance, key) if "outputs" in reader and key in reader else ():
+            if callee := variant.callee:
+                for name, output in callee.workflow.on.get("workflow_call", Event()).outputs.items():
+                    jobs = {each: self._result(callee, each, output.value) for each in callee.workflow.jobs}
+                    outputs[name] = outputs.get(name) or as_value(callee.scope.having(jobs=jobs).fill(output.value))
+            elif variant.job.uses:
+                return {"result": "success", "outputs": Open({}, f"needs.{variant.id}.outputs")}
+            elif not all(outputs.get(name) for name in variant.job.outputs):
+                for name, template in (self.outputs_of(variant) or {}).items():
+                    value = as_value(template)
+                    later = Deferred(f"needs.{variant.id}.outputs.{name}")
+                    outputs[name] = outputs.get(name) or (value if isinstance(value, str) else later)
+        first = next(iter(instance.jobs.get(key, ())), None)
+        missing = {name: Deferred(f"needs.{first.id}.outputs.{name}") for name in first.job.outputs} if first else {}
+        return {"result": "success", "outputs": missing | outputs}
+
+
+def reason_of(error: Exception) -> str:
+    return error.reason if isinstance(error, CannotRun) else f"its workflow has an error: {error}"
+
+
+def _names(template: str, scope: Scope, combination: Combination) -> tuple[str, ...]:
+    name = scope.fill(template).strip()
+    usual = with_values(name, [combination.values[key] for key in combination.named])
+    names = (name, usual) if "${{" in template else (usual, with_values(name, list(combination.values.values())))
+    return tuple(dict.fromkeys((names[0] if "${{" in names[0] else shortened(names[0]), *names)))
+
+
+def _check_needs(instance: Instance) -> None:
+    graph = {key: job.needs for key, job in instance.workflow.jobs.items()}
+    for key, needs in graph.items():
+        if not re.fullmatch(r"[A-Za-z_][\w-]*", key):
+            raise CannotRun(f"in `{instance.location}`, `{key}` is not a valid id for a job")
+        if unknown := [each for each in needs if each not in graph]:
+            raise CannotRun(f"in `{instance.location}`, `{key}` needs `{unknown[0]}`, which is not a job")
+    depths: dict[str, int] = {}
+    try:
+        for key in TopologicalSorter(graph).static_order():
+            depths[key] = 1 + max((depths[each] for each in graph[key]), default=0)
+    except CycleError as error:
+        raise CannotRun(f"in `{instance.location}`, jobs need each other: {', '.join(error.args[1][:6])}") from None
+    if max(depths.values(), default=0) > MAX_NEEDS_DEPTH:
+        raise CannotRun(f"in `{instance.location}`, a chain of `needs` is longer than {MAX_NEEDS_DEPTH} jobs")

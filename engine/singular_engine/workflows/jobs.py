@@ -1,0 +1,198 @@
+"""Finds and lists a repository's CI jobs, translated into what this host can run."""
+
+import difflib
+import posixpath
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from singular_engine.model.files import Files
+from singular_engine.model.job import Job, Trigger
+from singular_engine.workflows.errors import CannotRun, NoSuchJob
+from singular_engine.workflows.expansion import Variant
+from singular_engine.workflows.matrix import read_name
+from singular_engine.workflows.run import WorkflowRun
+from singular_engine.workflows.sources import FOLDER, Location, Neighbours, Sources
+from singular_engine.workflows.translation import Kind
+
+__all__ = ["CannotRun", "Listed", "Neighbours", "NoSuchJob", "find_job", "left_out", "list_jobs", "usual_jobs"]
+
+_UNUSUAL = re.compile(
+    r"pypy|graal|jruby|truffle|nightly|beta|alpha|canary|\bdev|head\b|\btip\b|\bnext\b|\bmain\b|\bmaster\b|\drc|\dt\b"
+    r"|\bpre|min(?:imum|imal)?\b|lowest|oldest|msrv|experimental|arm|aarch|i[36]86|musl|wasm|s390|ppc",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True)
+class Listed:
+    name: str
+    title: str
+    workflow: str
+    id: str  # the same for every combination of a matrix; empty for a workflow that could not be read
+    kind: Kind
+    job: Job | None
+    reason: str  # why there is no `job`, as a clause that follows "because"
+    checks_changes: bool = True  # an ordinary push or pull request starts it, and it is not allowed to fail
+
+
+@dataclass(frozen=True)
+class _Entry:
+    run: WorkflowRun
+    variant: Variant
+    label: str  # the workflow's
+    title: str
+
+
+def _no_neighbours(repository: str, ref: str) -> None:
+    return None
+
+
+def find_job(
+    files: Files, name: str, trigger: Trigger, *, workflow: str = "", neighbours: Neighbours = _no_neighbours
+) -> Job:
+    """`name` is a job's name as GitHub shows it, or its title. `workflow` is the path of the only file to look in."""
+    try:
+        entry = _select(Sources(files, neighbours), name, trigger, workflow)
+        job = entry.run.job(entry.variant, entry.title)
+    except CannotRun as error:
+        raise (NoSuchJob if isinstance(error, NoSuchJob) else CannotRun)(error.reason, name) from None
+    if "${{" not in entry.variant.names[0]:
+        return job
+    name = name.removeprefix(f"{entry.label} / ")
+    return job.model_copy(update={"name": name, "title": f"{entry.label} / {name}"})
+
+
+def list_jobs(files: Files, trigger: Trigger, neighbours: Neighbours = _no_neighbours) -> list[Listed]:
+    """Every job and matrix combination. A workflow that cannot be read is one entry, with the reason."""
+    sources, listed = Sources(files, neighbours), []
+    for path, label in _labels(sources).items():
+        try:
+            listed += [_listed(entry) for entry in _entries(WorkflowRun(sources, path, trigger), label)]
+        except CannotRun as error:
+            listed.append(Listed(posixpath.basename(path), label, path, "", "other", None, error.reason, False))
+    return listed
+
+
+def usual_jobs(listed: Sequence[Listed]) -> list[Listed]:
+    """One ordinary combination of each test and lint job that checks changes, tests first."""
+    families: dict[tuple[str, str, str], list[Listed]] = {}
+    for each in listed:
+        if each.checks_changes and each.kind in ("test", "lint"):
+            families.setdefault((each.workflow, each.id, each.kind), []).append(each)
+    return sorted(map(_ordinary, families.values()), key=lambda each: each.kind != "test")
+
+
+def left_out(files: Files, workflow: str, name: str, trigger: Trigger) -> str | None:
+    """Why the job's failure says nothing of the code, as a clause that follows "because"."""
+    try:
+        entry = _select(Sources(files, _no_neighbours), name, trigger, workflow)
+        return entry.run.translation(entry.variant).left_out or None
+    except CannotRun:
+        return None
+
+
+def _ordinary(family: list[Listed]) -> Listed:
+    """The middle one of the plainest, since a matrix often has its oldest and newest versions at the ends."""
+
+    def oddness(each: Listed) -> tuple[bool, int]:
+        return each.job is None, len(_UNUSUAL.findall(each.name))
+
+    least = min(map(oddness, family))
+    plainest = [each for each in family if oddness(each) == least]
+    return plainest[len(plainest) // 2]
+
+
+def _listed(entry: _Entry) -> Listed:
+    run, variant = entry.run, entry.variant
+    translation = run.translation(variant)
+    try:
+        job, reason = run.job(variant, entry.title), ""
+    except CannotRun as error:
+        job, reason = None, error.reason
+    checks_changes = not translation.left_out and run.checks_changes(variant)
+    return Listed(variant.name, entry.title, run.path, variant.family, translation.kind, job, reason, checks_changes)
+
+
+def _labels(sources: Sources) -> dict[str, str]:
+    """Each workflow's name, with its file's where two have the same."""
+    names = {}
+    for path in sources.workflow_paths():
+        try:
+            workflow = sources.workflow(Location(path))
+        except CannotRun:
+            workflow = None
+        names[path] = (workflow and workflow.name.strip()) or posixpath.basename(path)
+    counts = Counter(names.values())
+    return {path: f"{name} ({posixpath.basename(path)})" if counts[name] > 1 else name for path, name in names.items()}
+
+
+def _entries(run: WorkflowRun, label: str) -> Iterator[_Entry]:
+    counts = Counter(variant.name for variant in run.variants)
+    seen: Counter[str] = Counter()
+    for variant in run.variants:
+        seen[variant.name] += 1
+        number = f" #{seen[variant.name]}" if counts[variant.name] > 1 else ""
+        yield _Entry(run, variant, label, f"{label} / {variant.name}{number}")
+
+
+def _select(sources: Sources, name: str, trigger: Trigger, workflow: str) -> _Entry:
+    labels = _labels(sources)
+    if workflow and workflow not in labels:
+        raise NoSuchJob(f"there is no workflow `{workflow}`")
+    entries: list[_Entry] = []
+    unreadable = []
+    for path in [workflow] if workflow else labels:
+        try:
+            entries += _entries(WorkflowRun(sources, path, trigger), labels[path])
+        except CannotRun as error:
+            unreadable.append(error)
+    found = _called(entries, name.strip())
+    if not found:
+        raise unreadable[0] if unreadable and not entries else NoSuchJob(_unknown(name, entries, unreadable))
+    entry, given = _only(found)
+    if given := {expression: word for expression, word in given.items() if expression.startswith("matrix.")}:
+        again = WorkflowRun(sources, entry.run.path, trigger, given)
+        same = [each for each in _entries(again, entry.label) if each.variant.family == entry.variant.family]
+        return next((each for each, _ in _called(same, name.strip())), entry)
+    return entry
+
+
+def _called(entries: Sequence[_Entry], name: str) -> list[tuple[_Entry, dict[str, str]]]:
+    """The entries that fit a name best, each with the values that the name has for what is not known of it."""
+    ranked: dict[tuple[bool, int, bool], list[tuple[_Entry, dict[str, str]]]] = {}
+    for entry in entries:
+        if entry.title == name:
+            return [(entry, {})]
+        for index, template in enumerate(entry.variant.names):
+            readings = (read_name(template, each) for each in (name.removeprefix(f"{entry.label} / "), name))
+            if (given := next((each for each in readings if each is not None), None)) is not None:
+                # Of the names that are partly unknown, the one with the most text of its own fits best.
+                fixed = len(re.sub(r"\$\{\{.*?\}\}", "", template)) if "${{" in template else 0
+                ranked.setdefault(("${{" in template, -fixed, index > 0), []).append((entry, given))
+                break
+    return ranked[min(ranked)] if ranked else []
+
+
+def _only(found: list[tuple[_Entry, dict[str, str]]]) -> tuple[_Entry, dict[str, str]]:
+    if len(found) == 1:
+        return found[0]
+    if len({(entry.run.path, entry.variant.family) for entry, _ in found}) == 1:
+        # One matrix, whose name leaves out the system.
+        here = [each for each in found if not each[0].run.translation(each[0].variant).obstacle]
+        if len(here) <= 1:
+            return (here or found)[0]
+    titles = ", ".join(f"`{entry.title}`" for entry, _ in found[:8])
+    raise CannotRun(f"several jobs have that name; use one of {titles}")
+
+
+def _unknown(name: str, entries: Sequence[_Entry], unreadable: Sequence[CannotRun]) -> str:
+    names = {entry.variant.name.lower(): entry.variant.name for entry in entries}
+    wanted = name.lower()[:200]
+    near = [each for each in names if wanted in each][:5] or difflib.get_close_matches(wanted, names, 5, 0.5)
+    reason = "no job has that name" if entries else f"there is no job in `{FOLDER}`"
+    if shown := near or list(names)[:5]:
+        reason += f"; {'the nearest are' if near else 'some that exist are'} "
+        reason += ", ".join(f"`{names[each]}`" for each in shown)
+    return f"{reason}; also, {unreadable[0].reason}" if unreadable else reason

@@ -1,0 +1,109 @@
+"""Finds the workflows and actions that `uses` names, in this repository or in another."""
+
+import posixpath
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, cast
+
+from singular_engine.model.files import Files
+from singular_engine.workflows.definitions import ActionDefinition, Document, Workflow, parse
+from singular_engine.workflows.errors import CannotRun
+
+Neighbours = Callable[[str, str], Files | None]  # from `owner/name` and a ref; None when it cannot be read
+
+FOLDER = ".github/workflows"
+MAX_NEIGHBOURS = 50
+_MAX_EMBEDDED_FILES = 200
+_MAX_EMBEDDED_FILE = 64 * 1024
+_MAX_EMBEDDED = 512 * 1024
+_REMOTE = re.compile(r"(\w[\w-]*/[\w.-]+)(/[^@]*)?@(\w[\w./+-]*)", re.ASCII)
+
+
+class CachedFiles:
+    """Every combination of a matrix asks for the same files, and each read may start a process."""
+
+    def __init__(self, files: Files) -> None:
+        self._read, self._names = cache(files.read), cache(files.names)
+
+    def read(self, path: str) -> bytes | None:
+        return self._read(path)
+
+    def names(self, folder: str) -> list[str]:
+        return self._names(folder)
+
+
+@dataclass(frozen=True)
+class Location:
+    path: str
+    repository: str = ""  # empty for our own
+    ref: str = ""
+
+    def __str__(self) -> str:
+        return f"{posixpath.join(self.repository, self.path).rstrip('/')}@{self.ref}" if self.repository else self.path
+
+
+def inside(path: str) -> str:
+    return posixpath.normpath(f"/{path}").lstrip("/")
+
+
+class Sources:
+    def __init__(self, files: Files, neighbours: Neighbours) -> None:
+        self.files = CachedFiles(files)
+        self._neighbours = neighbours
+        self._repositories: dict[tuple[str, str], Files | None] = {("", ""): self.files}
+        self._documents: dict[tuple[Any, Location], Any] = {}
+
+    def workflow_paths(self) -> list[str]:
+        return [f"{FOLDER}/{name}" for name in sorted(self.files.names(FOLDER)) if name.endswith((".yml", ".yaml"))]
+
+    def locate(self, uses: str, within: Location | None = None) -> Location | None:
+        """A path that starts with `./` is in the repository of `within`, or else in ours."""
+        if uses.startswith(("./", "$/")) or uses == ".":
+            return Location(inside(uses[2:]), *((within.repository, within.ref) if within else ()))
+        remote = _REMOTE.fullmatch(uses)
+        return Location(inside(remote[2] or ""), remote[1], remote[3]) if remote else None
+
+    def workflow(self, location: Location) -> Workflow | None:
+        return self._document(Workflow, location)
+
+    def action(self, folder: Location) -> ActionDefinition | None:
+        for name in ("action.yml", "action.yaml"):
+            file = Location(posixpath.join(folder.path, name), folder.repository, folder.ref)
+            if action := self._document(ActionDefinition, file):
+                return action
+        return None
+
+    def text_files(self, folder: Location) -> dict[str, str]:
+        """The small text files in a folder, the shallowest first, by their path in the repository."""
+        files, found = self._files(folder), {}
+        paths, room = [folder.path], _MAX_EMBEDDED
+        for path in paths:
+            if files and (names := files.names(path)):
+                wanted = (name for name in names if not name.startswith(".git") and name != "node_modules")
+                paths += [posixpath.join(path, name) for name in wanted][: _MAX_EMBEDDED_FILES - len(paths)]
+            elif files and (content := files.read(path)) is not None and b"\0" not in content:
+                if len(content) <= min(room, _MAX_EMBEDDED_FILE):
+                    found[path] = content.decode(errors="replace")
+                    room -= len(content)
+        return found
+
+    def _files(self, location: Location) -> Files | None:
+        key = (location.repository, location.ref)
+        if key not in self._repositories and len(self._repositories) <= MAX_NEIGHBOURS:
+            files = self._neighbours(*key)
+            self._repositories[key] = None if files is None else CachedFiles(files)
+        return self._repositories.get(key)
+
+    def _document(self, kind: type[Document], location: Location) -> Document | None:
+        if (kind, location) not in self._documents:
+            files = self._files(location)
+            content = None if files is None else files.read(location.path)
+            try:
+                self._documents[kind, location] = None if content is None else parse(kind, str(location), content)
+            except CannotRun as error:
+                self._documents[kind, location] = error.reason
+        if isinstance(document := self._documents[kind, location], str):
+            raise CannotRun(document)
+        return cast(Document | None, document)

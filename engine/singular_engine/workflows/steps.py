@@ -1,0 +1,299 @@
+"""Translates a job's steps in order, with composite actions written out in place."""
+
+import posixpath
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from singular_engine.model.job import Step
+from singular_engine.workflows.actions import Action, known_action
+from singular_engine.workflows.checkout import Checkout
+from singular_engine.workflows.commands import CHECKS, Classifier, Command, Role
+from singular_engine.workflows.contexts import Scope, as_template, as_value, as_values
+from singular_engine.workflows.definitions import ActionDefinition, RunDefaults, StepDefinition
+from singular_engine.workflows.errors import CannotRun
+from singular_engine.workflows.expressions import Deferred, Open
+from singular_engine.workflows.sources import Location, Sources
+from singular_engine.workflows.stand_ins import Outputs, action_scope, provided_tools
+
+MAX_STEPS = 1_000  # in one job, with its composite actions written out
+MAX_ACTION_DEPTH = 10
+MAX_JOB_TEXT = 2_000_000
+
+_DEFAULT_SHELL = "bash -e {0}"
+_SHELLS = {
+    "": _DEFAULT_SHELL,
+    "bash": "bash --noprofile --norc -eo pipefail {0}",
+    "sh": "sh -e {0}",
+    "python": "python {0}",
+    "pwsh": "pwsh -command \". '{0}'\"",
+}
+_SENDS_AWAY = re.compile(r"\b(?:publish|deploy|release|upload|push|notify)", re.IGNORECASE)
+_SECRET = re.compile(r"\bsecrets[.\[]|\bgithub\.token\b", re.IGNORECASE)
+_SETS_CONSTANT = re.compile(r"""echo +('[^']*'|"[^"$`\\]*"|[\w=./:-]+) *>> *"?\$\{?GITHUB_(ENV|OUTPUT)\}?"?""")
+
+
+@dataclass(frozen=True)
+class Planned:
+    """A step, with what is known of its effects."""
+
+    step: Step
+    roles: frozenset[Role] = frozenset()
+    scripts: tuple[str, ...] = ()  # its own and those that it runs, as they will probably be filled in
+    folder: str = ""  # of the repository, where it probably runs
+
+
+@dataclass
+class _Frame:
+    """A job's list of steps, or a composite action's, with what the steps inherit."""
+
+    scope: Scope
+    defaults: RunDefaults = RunDefaults()
+    results: dict[str, Any] = field(default_factory=dict)  # the `steps` context
+    parent: Step = Step(name="")  # that uses the composite action
+    actions: tuple[Location, ...] = ()
+    has_secret: bool = False
+
+
+class StepTranslator:
+    def __init__(self, sources: Sources, classifier: Classifier, env: Mapping[str, str], repository: str) -> None:
+        self.sources = sources
+        self.classifier = classifier
+        self.checkout = Checkout(sources.files, repository)
+        self.planned: list[Planned] = []
+        self.skipped: list[str] = []
+        self.files: dict[str, str] = {}
+        self.left_out: set[str] = set()  # what the steps that are not run would do: "publish", "summary", "unknown"
+        self.count = self._text = 0
+        self._env: dict[str, Any] = as_values(env)
+        self._env_is_certain = True  # no step so far can have changed a variable unseen
+
+    def translate(self, steps: Sequence[StepDefinition], scope: Scope, defaults: RunDefaults, secret: bool) -> Scope:
+        """Returns what the job's outputs can see."""
+        return self._steps(steps, _Frame(scope, defaults, has_secret=secret))
+
+    def _steps(self, steps: Sequence[StepDefinition], frame: _Frame) -> Scope:
+        for definition in steps:
+            self.count += 1
+            if self.count > MAX_STEPS:
+                raise CannotRun(f"it has more than {MAX_STEPS:,} steps, with those of its composite actions")
+            result = self._step(definition, frame)
+            if definition.id:
+                frame.results[definition.id] = result
+        return self._scope(frame, {})
+
+    def _scope(self, frame: _Frame, own: Mapping[str, str], *, probable: bool = False) -> Scope:
+        known = as_values({**frame.parent.env, **own})
+        env = {**self._env, **known} if probable or self._env_is_certain else Open(known, "env")
+        return self.checkout.seen_from(frame.scope).having(env=env, steps=frame.results)
+
+    def _step(self, definition: StepDefinition, frame: _Frame) -> Any:
+        """Returns its entry in the `steps` context."""
+        env = self._scope(frame, {}).variables(definition.env)
+        scope = self._scope(frame, env)
+        condition = _both(frame.parent.condition, scope.condition(definition.condition))
+        if condition == "false":
+            return _result("skipped")
+        first_line = definition.run.strip().partition("\n")[0]
+        probable = self._scope(frame, self._scope(frame, {}, probable=True).variables(definition.env), probable=True)
+        name = probable.fill(definition.name or f"Run {definition.uses or first_line}")
+        step = Step(
+            name=frame.parent.name or re.sub(r"\$\{\{.*?\}\}", "*", name)[:200],
+            id=definition.id and (f"{definition.id}--{self.count}" if frame.actions else definition.id),
+            condition=condition,
+            continue_on_error=frame.parent.continue_on_error or scope.is_true(definition.continue_on_error),
+            env={**frame.parent.env, **env},
+        )
+        has_secret = frame.has_secret or bool(_SECRET.search(f"{definition.env}{definition.inputs}{definition.run}"))
+        sends_away = has_secret and bool(_SENDS_AWAY.search(f"{frame.parent.name} {definition.name}"))
+        if definition.uses:
+            return self._uses(definition, step, replace(frame, has_secret=has_secret), scope, probable)
+        if not definition.run:
+            raise CannotRun("one of its steps has neither `run` nor `uses`")
+        cwd = definition.working_directory or frame.defaults.working_directory
+        script = scope.fill(definition.run)
+        shell = self._shell(scope.text(definition.shell or frame.defaults.shell), script)
+        step = step.model_copy(update={"run": script, "shell": shell, "cwd": scope.fill(cwd)})
+        return self._script(step, probable.fill(definition.run), probable.fill(cwd), sends_away)
+
+    def _shell(self, shell: str, script: str) -> str:
+        if shell in ("pwsh", "powershell") and not re.search(r"[$`\\]|\b[A-Z]\w+-[A-Z]", script):
+            return _DEFAULT_SHELL  # plain commands mean the same in bash, which every host has
+        # A login shell would set PATH anew, and lose the toolchains.
+        shell = re.sub(r" (?:--login|-l)(?= )", "", shell)
+        return _SHELLS.get(shell) or re.sub(r"(?<= -)([a-z]*)l(?=[a-z]* )", r"\1", shell)
+
+    def _script(self, step: Step, probable: str, cwd: str, sends_away: bool = False) -> Any:
+        folder = self.checkout.folder(cwd)
+        if not re.match(r"\S*\b(?:ba|z|da)?sh\b", step.shell):
+            probable = f"{step.shell.partition(' ')[0]} script"
+        commands = self.classifier.commands(probable, folder)
+        roles = frozenset(role for command in commands for role in command.roles)
+        if Role.PUBLISH in roles or (sends_away and not roles & CHECKS and roles & {Role.UNKNOWN, Role.LOOK}):
+            self._publishes(step)
+            if not any(command.roles & CHECKS and Role.PUBLISH not in command.roles for command in commands):
+                return _result("success")
+        if Role.REPORT in roles and not roles & {*CHECKS, Role.BUILD}:
+            return _result("success")
+        if roles & {Role.PUBLISH, Role.REPORT}:
+            script = _without(step.run, self.classifier.commands(step.run, folder), {Role.PUBLISH, Role.REPORT})
+            if script == step.run:
+                return _result("success")
+            step, roles = step.model_copy(update={"run": script}), roles - {Role.PUBLISH, Role.REPORT}
+        scripts = (probable, *(script for command in commands for script in command.followed))
+        self._add(Planned(self.checkout.placed(step), roles, scripts, folder))
+        return self._effects(step, roles, scripts)
+
+    def _effects(self, step: Step, roles: frozenset[Role], scripts: Sequence[str]) -> Any:
+        """Follows what a script writes to GITHUB_ENV and GITHUB_OUTPUT, where that is plain to see."""
+        lines = [_SETS_CONSTANT.fullmatch(line.strip()) for line in step.run.splitlines() if line.strip()]
+        if all(lines) and "${{" not in step.run and step.condition == "success()":
+            written: dict[str, dict[str, str]] = {"ENV": {}, "OUTPUT": {}}
+            for line in filter(None, lines):
+                name, _, value = shlex.split(line[1])[0].partition("=")
+                written[line[2]][name] = value
+            self._env |= written["ENV"]
+            return _result("success", written["OUTPUT"])
+        writers = [script for script in scripts if "GITHUB_ENV" in script]
+        self._env_is_certain &= not writers and Role.UNKNOWN not in roles
+        for name in re.findall(r"\b([A-Za-z_]\w*)(?:=|<<)", "\n".join(writers)):
+            self._env[name] = Deferred(f"env.{name}")
+        return Deferred(f"steps['{step.id.replace(chr(39), '')}']")
+
+    def _uses(self, definition: StepDefinition, step: Step, frame: _Frame, scope: Scope, probable: Scope) -> Any:
+        uses = definition.uses.strip()
+        name, _, ref = uses.partition("@")
+        location = self.sources.locate(self.checkout.local(uses))
+        action = known_action(name) if location and location.repository else None
+        if uses.startswith("docker://"):
+            action = Action(special="docker")
+        if action is None and location and (found := self.sources.action(location)):
+            if found.runs.using == "composite":
+                return self._composite(found, location, scope.variables(definition.inputs), step, frame)
+            action = Action(special="docker") if found.runs.using == "docker" and not location.repository else None
+        if action:
+            return self._stand_in(
+                action, name, ref, step, scope.variables(definition.inputs), probable.variables(definition.inputs)
+            )
+        if frame.has_secret and _SENDS_AWAY.search(f"{step.name} {name}"):
+            self._publishes(step)
+        else:
+            self.left_out.add(name)
+            self.skipped.append(f"The action `{name}` is not run.")
+        return _result("success")
+
+    def _composite(
+        self, action: ActionDefinition, location: Location, given: Mapping[str, str], step: Step, frame: _Frame
+    ) -> Any:
+        if location in frame.actions:
+            raise CannotRun(f"the action `{location}` uses itself")
+        if len(frame.actions) >= MAX_ACTION_DEPTH:
+            raise CannotRun(f"its actions use each other more than {MAX_ACTION_DEPTH} levels deep")
+        outer = self._scope(frame, {})
+        inputs = {name.lower(): outer.fill(_text(declared.default)) for name, declared in action.inputs.items()}
+        inputs |= {name.lower(): template for name, template in given.items()}
+        path = posixpath.join("${{ github.workspace }}", location.path).rstrip("/")
+        if location.repository:
+            top = f"{location.repository}/{re.sub(r'[^A-Za-z0-9_-]', '_', location.ref)}"
+            path = posixpath.join("${{ env.SINGULAR_ACTIONS }}", top, location.path).rstrip("/")
+        env = step.env
+        if "action_path" in action.model_dump_json().lower():
+            env = {**env, "GITHUB_ACTION_PATH": path}
+            if location.repository:
+                self.files |= {f"{top}/{file}": text for file, text in self.sources.text_files(location).items()}
+        github = {**frame.scope.contexts["github"], "action_path": as_value(path), "action_ref": location.ref}
+        inner = _Frame(
+            frame.scope.having(inputs=as_values(inputs), github=github),
+            parent=step.model_copy(update={"env": env}),
+            actions=(*frame.actions, location),
+            has_secret=frame.has_secret,
+        )
+        after = self._steps(action.runs.steps, inner)
+        return _result("success", {name: as_value(after.fill(each.value)) for name, each in action.outputs.items()})
+
+    def _stand_in(
+        self, action: Action, name: str, ref: str, step: Step, inputs: dict[str, str], probable: dict[str, str]
+    ) -> Any:
+        files = self.sources.files
+        if action.difference:
+            self.skipped.append(f"The action `{name}` {action.difference}.")
+        match action.special:
+            case "checkout":
+                self.skipped += self.checkout.note(probable)
+                if link := self.checkout.linking_step(step):
+                    self._add(Planned(link, frozenset({Role.LOOK})))
+            case "upload-artifact" | "download-artifact":
+                self._artifact(step, action.special, inputs)
+                return _result("success", {"download-path": as_value(inputs.get("path", "."))})
+            case "publish":
+                self._publishes(step)
+            case "docker" if probable.get("push") == "true":
+                self._publishes(step)
+            case "docker":
+                self._add(Planned(step, frozenset({Role.DOCKER})))
+            case "summary":
+                self.left_out.add("summary")
+        scope, likely = (action_scope(action, ref, each, files) for each in (inputs, probable))
+        in_repository = {key: self.checkout.folder(text) if "file" in key else text for key, text in probable.items()}
+        folder = self.checkout.folder(likely.fill(action.cwd))
+        versions = action_scope(action, ref, in_repository, files)
+        if tools := tuple(provided_tools(action, versions, files, folder, name)):
+            self._add(Planned(step.model_copy(update={"tools": tools, "id": ""}), frozenset({Role.INSTALL})))
+        result = None
+        for template in action.scripts:
+            if script := scope.fill(template).strip():
+                command = step.model_copy(update={"run": script, "cwd": scope.fill(action.cwd)})
+                result = self._script(command, likely.fill(template), likely.fill(action.cwd))
+        if action.artifact:
+            self._artifact(
+                step, "upload-artifact", {"name": scope.fill(action.artifact[0]), "path": action.artifact[1]}
+            )
+        if result and not action.outputs:
+            return result
+        outputs = {key: as_value(likely.fill(template)) for key, template in action.outputs.items()}
+        return _result("success", Outputs(outputs, action.other_outputs))
+
+    def _artifact(self, step: Step, builtin: str, inputs: Mapping[str, str]) -> None:
+        if inputs.get("run-id"):
+            self.skipped.append(f"The step `{step.name}` is not run: it takes an artifact from another run.")
+            return
+        if "path" in inputs or self.checkout.path:
+            paths = inputs.get("path", ".").strip().splitlines()
+            inputs = {**inputs, "path": "\n".join(self.checkout.moved(path.strip()) for path in paths)}
+        self._add(Planned(step.model_copy(update={"builtin": builtin, "inputs": inputs}), frozenset({Role.LOOK})))
+
+    def _publishes(self, step: Step) -> None:
+        self.left_out.add("publish")
+        self.skipped.append(f"What the step `{step.name}` publishes or deploys is left out.")
+
+    def _add(self, planned: Planned) -> None:
+        step = planned.step
+        self._text += len(step.run) + len(step.condition) + sum(map(len, step.env.values()))
+        if self._text > MAX_JOB_TEXT:
+            raise CannotRun(f"its steps come to more than {MAX_JOB_TEXT:,} characters")
+        self.planned.append(planned)
+
+
+def _result(outcome: str, outputs: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    return {"outcome": outcome, "conclusion": outcome, "outputs": {} if outputs is None else outputs}
+
+
+def _text(default: Any) -> str:
+    return default if isinstance(default, str) else as_template(default)
+
+
+def _both(outer: str, inner: str) -> str:
+    if "success()" in (outer, inner) or inner == "false":
+        return outer if inner == "success()" else inner
+    return f"({outer}) && ({inner})"
+
+
+def _without(script: str, commands: Sequence[Command], roles: set[Role]) -> str:
+    spans = {(command.call.start, command.call.end) for command in commands if command.roles & roles}
+    limit = len(script)
+    for start, end in sorted(spans, key=lambda span: (-span[1], span[0])):
+        if end <= limit:  # one inside another has gone with it
+            script, limit = f"{script[:start]}true{script[end:]}", start
+    return script

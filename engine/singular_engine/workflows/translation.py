@@ -1,0 +1,193 @@
+"""Translates one job, apart from the jobs that it needs."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import takewhile
+from typing import Any, Literal
+
+from singular_engine.model.job import Job, Step, Trigger
+from singular_engine.workflows.commands import CHECKS, Classifier, Role, role_by_name
+from singular_engine.workflows.contexts import Scope, as_values, github_variables
+from singular_engine.workflows.definitions import RunDefaults, scalars
+from singular_engine.workflows.expansion import Variant
+from singular_engine.workflows.expressions import Deferred
+from singular_engine.workflows.services import LocalService, translate_service
+from singular_engine.workflows.sources import Sources
+from singular_engine.workflows.steps import Planned, StepTranslator
+from singular_engine.workflows.tools import image_tools, implied_tools
+
+Kind = Literal["test", "lint", "build", "other"]
+
+_KINDS: dict[Role, Literal["test", "lint", "build", "install"]] = {
+    Role.TEST: "test",
+    Role.LINT: "lint",
+    Role.BUILD: "build",
+    Role.INSTALL_PROJECT: "install",
+    Role.INSTALL: "install",
+}
+_WORK = {*CHECKS, Role.BUILD, Role.UNKNOWN, Role.INSTALL_PROJECT}
+_OTHER_SYSTEM = re.compile(r"windows|macos|\bwin(?:32|64)?\b|\b(?:mac|osx|darwin)\b", re.IGNORECASE)
+_DEPLOYS = re.compile(r"(?:deploy|publish|release)", re.IGNORECASE)
+_PREPARES = re.compile(r"(?:install|set ?up|prepare|configure|download|start|create|get|show|print)\b", re.IGNORECASE)
+_DIFFERS_BY_TREE = re.compile(r"\bneeds\.|\bgithub\.\w*sha\b|\bhashFiles\(|\bGITHUB_SHA\b", re.IGNORECASE)
+_UNKNOWN_MATRIX = re.compile(r"\$\{\{(?:[^}]|\}(?!\}))*?(?<![\w.'-])matrix\b")
+
+
+@dataclass(frozen=True)
+class Translation:
+    job: Job  # with all of its uploads, and with no needs
+    kind: Kind = "other"
+    obstacle: str = ""  # why its steps cannot run here
+    not_a_check: str = ""  # why it is of no use as a gate, though another job may need it
+    left_out: str = ""  # why its failure says nothing of the code
+
+
+def translate(variant: Variant, trigger: Trigger, sources: Sources, classifier: Classifier) -> tuple[Translation, int]:
+    """Also gives the number of steps that were read."""
+    definition, workflow, scope = variant.job, variant.instance.workflow, variant.scope
+    env = scope.variables(workflow.env)
+    env |= scope.having(env=as_values(env)).variables(definition.env)
+    scope = scope.having(env=as_values(env))
+    image = scope.text(definition.container.image)
+    env = {**scope.variables(definition.container.env), **env}
+    services, skipped = _services(variant, scope, in_container=bool(image))
+    ports = {name: {"ports": service.ports} for name, service in services.items()}
+    scope = scope.having(job={"status": Deferred("job.status"), "services": ports})
+    if image and not image_tools(image):
+        skipped.append(f"It runs on this host, not in the image `{image}`.")
+
+    steps = StepTranslator(sources, classifier, env, trigger.repository)
+    own, shared = definition.defaults.run, workflow.defaults.run
+    defaults = RunDefaults.model_construct(
+        shell=own.shell or shared.shell, working_directory=own.working_directory or shared.working_directory
+    )
+    after = steps.translate(definition.steps, scope, defaults, "secrets." in f"{workflow.env}{definition.env}")
+    named = role_by_name(f"{variant.key} {definition.name}") or role_by_name(variant.name)
+    planned = list(_with_kinds(steps.planned, named))
+    obstacle = _other_system(variant) or _needs_docker(planned)
+    skipped += [f"The step `{it.step.name}` is not run: it needs Docker." for it in planned if Role.DOCKER in it.roles]
+    planned = [each for each in planned if Role.DOCKER not in each.roles]
+    if tools := implied_tools(planned, env, sources.files, image_tools(image)):
+        planned.insert(0, Planned(Step(name="Set up job", kind="install", tools=tools)))
+    reused = 0 if any("needs." in each for each in env.values()) else len(list(takewhile(_is_reusable, planned)))
+    job = Job(
+        name=variant.name,
+        title=variant.name,
+        workflow=variant.chain[0].instance.location.path,
+        id=variant.id,
+        env=env,
+        github={**github_variables(trigger), "job": variant.key, "workflow": scope.text("${{ github.workflow }}")},
+        install=tuple(each.step for each in planned[:reused]),
+        steps=tuple(each.step for each in planned[reused:]),
+        outputs=after.variables(definition.outputs),
+        services=tuple(each.service for each in services.values()),
+        service_tools=tuple(dict.fromkeys(each.tool for each in services.values())),
+        hosts=tuple(services),
+        files=steps.files,
+        skipped=tuple(dict.fromkeys((*skipped, *steps.skipped))),
+    )
+    if not obstacle and any(map(_UNKNOWN_MATRIX.search, templates(job))):
+        obstacle = "its matrix is computed as the workflow runs, and its name does not give the values"
+    kinds = {step.kind for step in job.steps}
+    kind: Kind = next((each for each in ("test", "lint", "build") if each in kinds), "other")  # type: ignore[assignment]
+    left_out = _not_about_code(variant, steps, kinds)
+    not_a_check = left_out or _checks_nothing(planned, steps.left_out)
+    if any(link.scope.is_true(link.job.continue_on_error) for link in variant.chain):
+        left_out = left_out or "it is allowed to fail"
+    if (obstacle or not_a_check) and not left_out and kind == "other" and named in CHECKS:
+        kind = "test" if named is Role.TEST else "lint"
+    return Translation(job, kind, obstacle, not_a_check, left_out), steps.count
+
+
+def templates(job: Job) -> Iterator[str]:
+    yield from (*job.env.values(), *job.outputs.values())
+    for step in job.all_steps:
+        yield from _step_templates(step)
+
+
+def _step_templates(step: Step) -> tuple[str, ...]:
+    return (f"${{{{ {step.condition} }}}}", step.run, step.cwd, *step.env.values(), *step.inputs.values())
+
+
+def _services(variant: Variant, scope: Scope, *, in_container: bool) -> tuple[dict[str, LocalService], list[str]]:
+    if isinstance(variant.job.services, str):
+        return {}, ["Its services are computed as the workflow runs, and are not started."]
+    found, skipped = {}, []
+    for name, container in variant.job.services.items():
+        if not (image := scope.text(container.image)):  # which is how a workflow turns a service off
+            continue
+        env = {key: text if "${{" not in text else "" for key, text in scope.variables(container.env).items()}
+        ports = [scope.text(port) for port in container.ports]
+        if service := translate_service(image, env, ports, scope.text(container.options), in_container=in_container):
+            found[name] = service
+        else:
+            skipped.append(f"The service `{name}` is not started: the image `{image}` cannot be provided.")
+    return found, skipped
+
+
+def _with_kinds(planned: Sequence[Planned], job_role: Role | None) -> Iterator[Planned]:
+    """An unknown command does what its step's name says, or else, after the last known check, what the job's says."""
+    last_check = max((index for index, each in enumerate(planned) if each.roles & CHECKS), default=-1)
+    for index, each in enumerate(planned):
+        roles, name = each.roles, each.step.name
+        if Role.UNKNOWN in roles and not roles & CHECKS and not _PREPARES.match(name):
+            guess = (
+                role_by_name(name.partition("\n")[0])
+                if not name.startswith("Run ") or " " not in name[4:] or name[4:] not in each.step.run
+                else None
+            )
+            guess = guess or (
+                job_role if index > last_check and job_role in CHECKS and Role.BUILD not in roles else None
+            )
+            roles |= {guess} if guess else set()
+        kind = next((kind for role, kind in _KINDS.items() if role in roles), "other")
+        yield replace(each, step=each.step.model_copy(update={"kind": kind}), roles=roles)
+
+
+def _is_reusable(planned: Planned) -> bool:
+    only_installs = planned.roles <= {Role.INSTALL, Role.INERT}
+    return only_installs and not any(map(_DIFFERS_BY_TREE.search, _step_templates(planned.step)))
+
+
+def _other_system(variant: Variant) -> str:
+    value: Any = variant.scope.value(variant.job.runs_on)
+    labels = [variant.name] if isinstance(value, Deferred) else scalars(value)
+    found = next(filter(None, map(_OTHER_SYSTEM.search, labels)), None)
+    return f"it runs on {'Windows' if found[0].lower().startswith('win') else 'macOS'}" if found else ""
+
+
+def _needs_docker(planned: Sequence[Planned]) -> str:
+    """Docker that is used only after the checks, to build an image, can be left out."""
+    for index, each in enumerate(planned):
+        if Role.DOCKER in each.roles:
+            checked = any(earlier.roles & CHECKS for earlier in planned[:index])
+            if not checked or any(Role.TEST in later.roles for later in planned[index:]):
+                return f"its step `{each.step.name}` needs Docker"
+    return ""
+
+
+def _not_about_code(variant: Variant, steps: StepTranslator, kinds: set[Any]) -> str:
+    named = bool(_DEPLOYS.match(variant.key) or _DEPLOYS.match(variant.job.name))
+    publishes = "publish" in steps.left_out
+    if "test" not in kinds and (named + publishes + bool(variant.job.environment)) > ("lint" in kinds):
+        return "it only deploys or publishes"
+    roles = {role for each in steps.planned for role in each.roles}
+    uses_results = re.search(
+        r"needs\.[\w*-]+\.result|tojson\(needs\)|always\(\)|failure\(\)|cancelled\(\)", variant.job.text, re.I
+    )
+    has_code = steps.checkout.done or any(each.step.builtin for each in steps.planned)
+    only_looks = roles <= {Role.INERT, Role.LOOK} and (not has_code or (uses_results and not steps.left_out))
+    only_looks = only_looks or (not has_code and uses_results and roles <= {Role.INERT, Role.LOOK, Role.UNKNOWN})
+    if variant.job.needs and not kinds & {"test", "lint"} and (only_looks or "summary" in steps.left_out):
+        return "it only sums up the results of other jobs"
+    return ""
+
+
+def _checks_nothing(planned: Sequence[Planned], left_out: set[str]) -> str:
+    can_fail = re.compile(r"\b(?:exit [1-9$]|false\b)|(?:^|[;&|] *)(?:test|\[\[?) ", re.MULTILINE)
+    if any(each.roles & _WORK or can_fail.search(each.step.run) for each in planned):
+        return ""
+    if actions := sorted(left_out - {"publish", "summary"}):
+        return f"its work is done by the action `{actions[0]}`, which is not run here"
+    return "none of its steps checks the code"
