@@ -1,16 +1,20 @@
 """Reads what other people's checks say about a commit."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache, partial
 from typing import TypeVar
 
 from singular_bot.ci.failure import describe_failure
 from singular_bot.ci.results import Results
 from singular_bot.github.errors import GitHubError, Rejected, unless_missing
-from singular_bot.github.resources import Pull
+from singular_bot.github.resources import Pull, WorkflowRun
 from singular_bot.triggers.occasion import Scene
-from singular_engine.model.job import CommitResults, JobResult
+from singular_engine.model.files import Files
+from singular_engine.model.job import CommitResults, JobResult, Trigger
 from singular_engine.model.run import CiFailure
 from singular_engine.text import cleaned
+from singular_engine.workflows.jobs import left_out
 
 T = TypeVar("T")
 
@@ -21,7 +25,7 @@ def results_at(scene: Scene, sha: str, *, on_branch: bool = False) -> Results:
     statuses = _if_granted(repository.statuses, sha)
     runs = _if_granted(repository.workflow_runs, sha) if any(each.on_actions for each in checks) else []
     on_branch = on_branch or (scene.trusted is not None and sha == scene.trusted.commit)
-    return Results(sha, checks, statuses, runs, lambda name, run: False, on_branch)
+    return Results(sha, checks, statuses, runs, partial(_left_out, scene), on_branch)
 
 
 def failure_in(scene: Scene, results: Results, pull: Pull | None, *, asked: bool = False) -> CiFailure | None:
@@ -44,6 +48,44 @@ def _if_granted(read: Callable[[str], list[T]], sha: str) -> list[T]:
     except Rejected:
         pass
     return []
+
+
+def _left_out(scene: Scene, name: str, run: WorkflowRun) -> bool:
+    trusted = scene.trusted
+    if trusted is None:
+        return False
+    trigger = Trigger(
+        event=run.event,
+        repository=scene.repository.name,
+        default_branch=trusted.branch,
+        branch=run.head_branch or trusted.branch,
+        base_branch=(run.base_branch or trusted.branch) if run.event == "pull_request" else "",
+    )
+    answers = _answers(trusted.commit, run.workflow, trigger)
+    if name not in answers:
+        answers[name] = left_out(_OneWorkflow(trusted.files, run.workflow), run.workflow, name, trigger) is not None
+    return answers[name]
+
+
+@lru_cache(maxsize=1024)
+def _answers(commit: str, workflow: str, trigger: Trigger) -> dict[str, bool]:
+    """By job. Each of a commit's checks brings a delivery, which would have the workflow read and translated again."""
+    return {}
+
+
+@dataclass(frozen=True)
+class _OneWorkflow:
+    """Lists no other workflow, since each that is listed would cost a request."""
+
+    files: Files
+    path: str
+
+    def read(self, path: str) -> bytes | None:
+        return self.files.read(path)
+
+    def names(self, folder: str) -> list[str]:
+        own_folder, _, own = self.path.rpartition("/")
+        return [name for name in self.files.names(folder) if folder != own_folder or name == own]
 
 
 def _job_results(scene: Scene, results: Results) -> tuple[JobResult, ...]:

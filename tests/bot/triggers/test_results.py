@@ -225,3 +225,58 @@ def test_on_a_new_commit_a_run_keeps_the_failed_jobs_but_not_their_evidence(desk
 
     assert ci.failed == (FailedJob(name="test", workflow=CI, event="pull_request"),)
     assert (ci.jobs, ci.excerpt, ci.passed, ci.earlier) == (("test",), "", (), None)
+
+
+def workflow(**jobs):
+    ordinary = {"runs-on": "ubuntu-latest", "steps": [{"run": "make test"}]}
+    return json.dumps({"on": ["push", "pull_request"], "jobs": {id: ordinary | job for id, job in jobs.items()}})
+
+
+def test_only_the_default_branch_says_which_jobs_are_left_out(desk, github, repo, pull):
+    allowed = {"continue-on-error": True}
+    github.commit(repo, "main", {CI: workflow(test={}, nightly=allowed)})
+    github.commit(repo, "topic", {CI: workflow(test=allowed, nightly={})})
+    github.fail_job(pull, "nightly")
+    assert (desk.hear(), desk.put_off) == ([], [])
+
+    github.fail_job(pull)
+
+    assert [run.spec.ci.jobs for run in desk.hear()] == [("test",)]
+
+
+def test_a_label_works_on_an_allowed_failure_which_no_other_pass_ends(desk, github, repo, pull):
+    github.commit(repo, "main", {CI: workflow(test={}, nightly={"continue-on-error": True})})
+    github.fail_job(pull, "nightly")
+    github.label(pull, LABEL)
+    github.pass_job(pull)
+
+    assert not withdrawn(desk)
+    assert failed(desk.runs[0]) == [(CI, "nightly", "pull_request")]
+
+
+def test_a_job_that_is_now_allowed_to_fail_keeps_no_work_going(desk, github, repo):
+    github.commit(repo, "main", {CI: workflow(test={}, nightly={})})
+    github.fail_job(repo, "nightly")
+    assert not withdrawn(desk)
+
+    github.commit(repo, "main", {CI: workflow(test={}, nightly={"continue-on-error": True})})
+    github.fail_job(repo, "nightly")
+    github.pass_job(repo)
+
+    assert withdrawn(desk)
+
+
+def test_a_workflow_is_read_once_for_many_deliveries_and_no_other_is_read(desk, github, repo):
+    github.commit(repo, "main", {CI: workflow(nightly={"continue-on-error": True}), OTHER: workflow(docs={})})
+    job = github.fail_job(repo, "nightly")
+    github.finish_job(github.rerun(job), "failure")
+
+    assert desk.hear() == []
+    assert [each.path for each in github.traffic.matching("GET", "*.yml")] == [f"/repos/acme/widgets/contents/{CI}"]
+
+
+def test_a_workflow_that_cannot_be_read_leaves_nothing_out(desk, github, repo):
+    github.commit(repo, "main", {CI: "jobs: ["})
+    github.fail_job(repo)
+
+    assert len(desk.hear()) == 1

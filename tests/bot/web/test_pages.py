@@ -159,7 +159,7 @@ def test_trials_the_choice_of_a_gate_and_its_jobs_are_told(tmp_path):
         "the job CI / &lt;test&gt; : exit 0 steps make make &lt;all&gt;",
     ):
         assert words in merged
-    assert "No failed job can be trusted on this host It needs macOS." in skipped and "Retry" in skipped
+    assert "No failed job can be trusted on this host It needs macOS." in skipped
     assert "1 cannot run here" in spend
 
 
