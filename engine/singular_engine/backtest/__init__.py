@@ -1,0 +1,1 @@
+"""Replays a repository's own past fixes through the repair loop."""

@@ -1,0 +1,71 @@
+"""What became of each case, with the reason."""
+
+from singular_engine.model.base import Frozen
+from singular_engine.model.events import Made
+from singular_engine.model.gate import Reading
+from singular_engine.model.run import Reason, Status
+from singular_engine.store.runs import Run
+from singular_engine.text import abridged, some
+
+NO_PASSING_GATE = "no-passing-gate"
+ERROR = "error"
+
+_NAMED = 3
+_LINE = 200
+
+
+class Result(Frozen):
+    commit: str
+    subject: str
+    reproduced: bool = False  # the loop trusted the failure, and called the maker
+    fixed: bool = False
+    waited: bool = False  # the run stopped for a person
+    turns: int = 0
+    cost_usd: float = 0
+    seconds: float = 0
+    gate: str | None = None
+    reason: str | None = None  # a run's reason, "aborted", or one of the two above
+    message: str = ""
+    run: str | None = None
+    logs: tuple[str, ...] = ()  # of the gates that did not pass on the real commit
+
+    @property
+    def worth_a_look(self) -> bool:
+        return not self.fixed and bool(self.logs or (self.run and self.reason != Reason.NOT_REPRODUCIBLE))
+
+
+def with_run(result: Result, run: Run) -> Result:
+    fixed = run.status is Status.SUCCEEDED
+    fields = {
+        "reproduced": run.turns > 0 or run.history.last(Made) is not None,
+        "fixed": fixed,
+        "waited": run.status is Status.AWAITING_HUMAN,
+        "turns": run.turns,
+        "cost_usd": run.cost_usd,
+        "reason": None if fixed else str(run.reason or run.status),
+        "message": "" if fixed else _why(run),
+        "run": run.id,
+    }
+    return result.model_copy(update=fields)
+
+
+def cause(reading: Reading) -> str:
+    """Why a gate did not pass, in a sentence or two."""
+    if reading.itemised and not reading.infrastructure:
+        return f"Failing: {some([failure.name for failure in reading.failures], _NAMED)}."
+    last = [line.strip() for line in reading.excerpt.splitlines() if line.strip()][-_NAMED:]
+    ending = f"Its output ends: {abridged(' | '.join(last), _NAMED * _LINE)}" if last else ""
+    return " ".join(filter(None, (reading.infrastructure, ending)))
+
+
+def _why(run: Run) -> str:
+    """The run's own message, without its advice to retry or approve, and with the evidence."""
+    if run.status is Status.ABORTED:
+        return "The backtest was stopped."
+    sentences = (f"{each.rstrip('.')}." for each in run.message.split(". "))
+    said = [each for each in sentences if not each.startswith(("Retry ", "Approve ", "A change to singular.config"))]
+    if setback := run.stop and run.stop.setback:
+        said += [] if setback.message in run.message else [setback.message]
+        names = [abridged(each, _LINE) for each in (*setback.items, *(failure.name for failure in setback.failures))]
+        said += [f"({some(names, _NAMED)})"] if names else []
+    return " ".join(said)
