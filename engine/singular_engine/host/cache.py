@@ -9,7 +9,7 @@ from singular_engine.shim.files import remove_tree
 from singular_engine.shim.job import Layer
 
 _FOLDERS = {
-    "XDG_CACHE_HOME": "xdg",  # Yarn 1, Corepack and many others
+    "XDG_CACHE_HOME": "xdg",  # Yarn 1, Corepack, Maven (by its ~/.mavenrc) and many others
     "PIP_CACHE_DIR": "pip",
     "UV_CACHE_DIR": "uv",
     "POETRY_CACHE_DIR": "poetry",
@@ -20,6 +20,9 @@ _FOLDERS = {
     "GOMODCACHE": "go/mod",
     "GOCACHE": "go/build",
     "CARGO_HOME": "cargo",
+    "GRADLE_USER_HOME": "gradle",
+    "COMPOSER_CACHE_DIR": "composer",
+    "NUGET_HTTP_CACHE_PATH": "nuget",  # not the unpacked packages, which `--no-restore` must find again
 }
 # What is installed must be the checkout's own copy: a hard link would let it change the cache, and a layer vanishes.
 _COPY_OUT = {

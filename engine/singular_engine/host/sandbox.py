@@ -24,11 +24,6 @@ from singular_engine.shim.job import PROXY_PORT, Command, Confinement, Job, Laye
 from singular_engine.shim.mounts import HOME, UID, beneath, trace
 
 _SETTINGS_FOLDER = "/etc/singular"
-_IDENTITY = {
-    "/etc/passwd": f"singular:x:{UID}:{UID}::{HOME}:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n",
-    "/etc/group": f"singular:x:{UID}:\nnogroup:x:65534:\n",
-    "/etc/nsswitch.conf": "hosts: files\n",
-}
 _LOOPBACK = "localhost,127.0.0.1,::1,0.0.0.0,.localhost,sandbox"
 
 
@@ -101,10 +96,7 @@ class Sandbox:
         }
         files = {f"{settings_folder}/{name}": text for name, text in programs.indexes.files.items()}
         if bwrap:
-            files |= _IDENTITY
-            files["/etc/hosts"] = (
-                f"127.0.0.1 {' '.join(('localhost', 'sandbox', *_local_names(access)))}\n::1 localhost\n"
-            )
+            files |= _identity(env["HOME"], access)
             if cargo := programs.indexes.files.get("cargo.toml"):
                 files["/.cargo/config.toml"] = cargo  # cargo looks in every folder above the project
         confinement = Confinement(
@@ -252,6 +244,17 @@ class Sandbox:
         variables = {f"{kind}_proxy": value for kind, value in proxies.items()}
         yarn = {f"YARN_{kind.upper()}_PROXY": value for kind, value in proxies.items() if kind != "no"}
         return variables | {name.upper(): value for name, value in variables.items()} | yarn
+
+
+def _identity(home: str, access: Access) -> dict[str, str]:
+    """Java takes the user's home from here, and not from HOME."""
+    home = HOME if re.search(r"[:\n]", home) else home
+    return {
+        "/etc/passwd": f"singular:x:{UID}:{UID}::{home}:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n",
+        "/etc/group": f"singular:x:{UID}:\nnogroup:x:65534:\n",
+        "/etc/hosts": f"127.0.0.1 {' '.join(('localhost', 'sandbox', *_local_names(access)))}\n::1 localhost\n",
+        "/etc/nsswitch.conf": "hosts: files\n",
+    }
 
 
 def _local_names(access: Access) -> list[str]:

@@ -4,7 +4,7 @@ It is not a virtualenv, since installers treat those differently. This runs from
 interpreter that it copies, which may be as old as 2.7. Its arguments are that interpreter and the new prefix.
 """
 # mypy: ignore-errors
-# ruff: noqa: PTH, UP
+# ruff: noqa: PTH101, PTH103, PTH110, PTH112, PTH118, PTH119, PTH120, PTH123, PTH207, PTH208, PTH211, RUF005, UP031
 
 import glob
 import os
@@ -35,7 +35,7 @@ def link_installation(interpreter, prefix):
         link(join(library, "__pycache__"), join(own_library, "__pycache__"))
     # The interpreter finds its shared libraries by its own place, unless they are the system's.
     shared = () if base == "/usr" else ("lib/*.so*", "lib/*.dylib", "bin/libpypy*", "lib/pkgconfig", "lib/t[ck]*")
-    for pattern in ("include/py*",) + shared:  # noqa: RUF005
+    for pattern in ("include/py*",) + shared:
         for path in glob.glob(join(base, pattern)):
             link(path, join(prefix, relpath(path, base)))
     link(".", join(prefix, "local"))  # where Debian's Python installs
@@ -54,7 +54,7 @@ def add_package(name, modules, packages):
     """The installation's own copy where pip could upgrade it, or else the wheel that came with Python."""
     for record in glob.glob(join(sysconfig.get_path("purelib"), name + "-*.dist-info", "RECORD")):
         source = dirname(dirname(record))
-        for part in (basename(dirname(record)),) + modules:  # noqa: RUF005
+        for part in (basename(dirname(record)),) + modules:
             if exists(join(source, part)) and not exists(join(packages, part)):
                 copy = shutil.copytree if isdir(join(source, part)) else shutil.copy2
                 copy(join(source, part), join(packages, part))

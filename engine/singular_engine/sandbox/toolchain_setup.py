@@ -16,6 +16,7 @@ _PYTHON_PREFIX = Path(__file__).with_name("toolchain_prefix.py")
 # `wrap NAME BODY` puts BODY in front of a program, which it can call as $real.
 _HELPERS = r"""
 mkdir -p "$own/bin" "$own/real"
+cd "$own"
 wrap() {
   rm -f "$own/bin/$1"
   printf '#!%s\nown=%q real=%q\n%s\nexec "$real" "$@"\n' "$BASH" "$own" "$own/real/$1" "$2" > "$own/bin/$1"
@@ -129,7 +130,7 @@ def _from_registry(tool: Tool, wanted: Range) -> str:
         case "npm":
             package = "@yarnpkg/cli-dist" if tool.name == "yarn" and span.low >= (2, 0, 0) else tool.name
             install = f"npm install --global --prefix \"$own/package\" --no-fund '{package}@>={low} <{high}'"
-            return f'(cd "$own" && {install}); from=$own/package/bin'
+            return f"{install}; from=$own/package/bin"
         case "pip":
             install = f"\"$own/package/bin/python\" -m pip install --quiet '{tool.name}>={low},<{high}'"
             return f'python3 -m venv "$own/package"; {install}; from=$own/package/bin'
