@@ -66,6 +66,7 @@ class Local:
             "HOME": str(folder / "user"),
             "SINGULAR_HOME": str(self.home),
             "SINGULAR_BACKOFF_SECONDS": "0.01",
+            "SINGULAR_TOOLCHAINS": "off",
             # A machine's own agent CLIs must never be found.
             **{f"SINGULAR_{name}_BIN": str(folder / "absent") for name in ("CLAUDE", "CODEX", "GEMINI", "OPENCODE")},
         }

@@ -99,6 +99,7 @@ class Service:
             "SINGULAR_GITHUB_URL": self.github.url,
             "SINGULAR_GITHUB_API_URL": self.github.api_url,
             "SINGULAR_BACKOFF_SECONDS": "0.01",
+            "SINGULAR_TOOLCHAINS": "off",
             "SINGULAR_WRITE_INTERVAL_SECONDS": "0",
             "SINGULAR_CATCH_UP_SECONDS": "0",
             # A machine's own agent CLIs must never be found.

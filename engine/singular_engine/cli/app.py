@@ -25,6 +25,10 @@ Repo = Annotated[Path, typer.Option("--repo", metavar="PATH", help="The reposito
 App = Annotated[bool, typer.Option("--app", help="Work on the App's runs, in $SINGULAR_HOME.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON value.")]
 Kind = Annotated[str, typer.Option(metavar="KIND", help="The recipe whose gate is meant.")]
+Jobs = Annotated[
+    list[str] | None,
+    typer.Option("--job", metavar="NAME", help="A CI job to use as the gate, as `singular jobs` lists it. Repeatable."),
+]
 HERE = Path()
 
 
@@ -33,13 +37,14 @@ def run(
     kind: Annotated[str, typer.Argument(metavar="KIND", help="A recipe, as `singular loops` lists it.")],
     goal: Annotated[str, typer.Option(metavar="TEXT", help="What to do, added to the recipe's goal.")] = "",
     branch: Annotated[str | None, typer.Option(metavar="NAME", help="The new branch for the result.")] = None,
+    jobs: Jobs = None,
     repo: Repo = HERE,
     as_json: Json = False,
 ) -> None:
     """Start a run on HEAD and follow it. The result is a new local branch."""
     from singular_engine.cli import steering
 
-    raise typer.Exit(steering.start(repo, kind, goal, branch, as_json))
+    raise typer.Exit(steering.start(repo, kind, goal, branch, as_json, jobs or ()))
 
 
 @app.command()
@@ -142,12 +147,20 @@ def loops(repo: Repo = HERE, as_json: Json = False) -> None:
     raise typer.Exit(loops.list_loops(repo, as_json))
 
 
+@app.command("jobs")
+def list_jobs(repo: Repo = HERE, as_json: Json = False) -> None:
+    """List the repository's CI jobs, what each needs, and whether it can run here. Runs nothing."""
+    from singular_engine.cli import jobs
+
+    raise typer.Exit(jobs.show(repo, as_json))
+
+
 @gate.command("run")
-def gate_run(kind: Kind = "ci-autorepair", repo: Repo = HERE, as_json: Json = False) -> None:
+def gate_run(kind: Kind = "ci-autorepair", jobs: Jobs = None, repo: Repo = HERE, as_json: Json = False) -> None:
     """Run the gate on a copy of the working tree, and show which failures are known, new and fixed."""
     from singular_engine.cli import gating
 
-    raise typer.Exit(gating.run(repo, kind, as_json))
+    raise typer.Exit(gating.run(repo, kind, as_json, jobs or ()))
 
 
 @gate.command("baseline")

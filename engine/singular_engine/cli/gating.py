@@ -1,6 +1,7 @@
 """`gate run`, `gate baseline` and `verify`. None of them calls a model or adds to a ledger."""
 
 import json
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from textwrap import indent
@@ -26,8 +27,8 @@ from singular_engine.text import counted
 from singular_engine.untrusted import write_untrusted
 
 
-def run(path: Path, kind: str, as_json: bool) -> int:
-    gate, reading = gate_working_tree(Place.find(path), kind, with_baseline=True)
+def run(path: Path, kind: str, as_json: bool, jobs: Sequence[str] = ()) -> int:
+    gate, reading = gate_working_tree(Place.find(path), kind, with_baseline=True, jobs=jobs)
     if as_json:
         terminal.say_json(_json(gate, reading))
     else:
@@ -85,7 +86,7 @@ def verify(path: Path, of_app: bool, run_id: str, as_json: bool) -> int:
     return 0 if holds else _status(reading) or 1
 
 
-def gate_working_tree(place: Place, kind: str, with_baseline: bool) -> tuple[Gate, Reading]:
+def gate_working_tree(place: Place, kind: str, with_baseline: bool, jobs: Sequence[str] = ()) -> tuple[Gate, Reading]:
     repository = place.repository
     assert repository
     policy = load_policy(WorkingTree(repository.root), kind, with_baseline=with_baseline)
@@ -95,6 +96,9 @@ def gate_working_tree(place: Place, kind: str, with_baseline: bool) -> tuple[Gat
         repo=repository.repo,
         policy=policy,
         title="",
+        jobs=tuple(jobs),
+        trigger=repository.trigger,
+        default_tip=repository.default_tip,
         head=repository.snapshot(),
         trusted_head=True,
         destination=Destination(branch=""),
@@ -102,6 +106,8 @@ def gate_working_tree(place: Place, kind: str, with_baseline: bool) -> tuple[Gat
     with replay.scratch_site(place.state, place.settings, spec, LocalRemote(repository.root)) as site:
         gate = replay.fetch_gate(site)
         terminal.progress(f"Gate: {gate}", "dim")
+        if lacking := [str(tool) for tool in gate.tools + gate.job_tools if site.toolchains.lacks(tool)]:
+            terminal.progress(f"Installing {', '.join(lacking)}.", "dim")
         return gate, replay.gate_head(site, gate).reading
 
 

@@ -2,18 +2,19 @@
 
 from singular_engine.model import events
 from singular_engine.model.agent import Fault
-from singular_engine.model.gate import Counts, GateOutcome
+from singular_engine.model.gate import Counts, Gate, GateOutcome, Options
 from singular_engine.model.orders import Purpose
-from singular_engine.text import counted
+from singular_engine.text import counted, some
 
 _TREES = {
     Purpose.BEFORE: "Gate on the untouched code",
-    Purpose.BASE: "Gate on the base branch",
+    Purpose.BASE: "Gate on the base commit",
     Purpose.CHANGE: "Gate on the change",
     Purpose.ORIGINAL_TESTS: "Original tests on the new code",
     Purpose.RED_PROOF: "New tests on the old code, where they should fail",
     Purpose.MERGE: "Gate on the merged tasks",
 }
+_COMMITS = {"head": "the untouched code", "parent": "the parent commit", "merge": "the merge with the base"}
 _OUTCOMES = {
     GateOutcome.PASSED: "passed",
     GateOutcome.PASSED_WITH_BASELINE: "passed, but for acknowledged failures",
@@ -49,8 +50,18 @@ def _what(event: events.Event) -> str:
             return f"Approved by {event.by}, for {', '.join(event.parts) or event.reason}"
         case events.Aborted():
             return f"Abort asked for by {event.by}"
+        case events.Prepared(options=Options(candidates=[_, *_] as jobs)):
+            own = f"Gate: {event.gate}. " if event.gate.commands else ""
+            return f"{own}CI jobs to choose from: {some([each.job.title for each in jobs], 5)}"
+        case events.Prepared(gate=Gate(commands=[])):
+            return "No gate can run here"
+        case events.Selected():
+            return " ".join(
+                (f"Chose the gate{', on the merge with the base' if event.merge else ''}.", *event.left_out)
+            )
         case events.Prepared():
-            return f"Gate: {event.gate}"
+            installing = f". Installing {', '.join(event.to_install)}" if event.to_install else ""
+            return f"Gate: {event.gate}{installing}"
         case events.Blocked():
             return f"Obstacle: {event.reason}"
         case events.Redone():
@@ -78,7 +89,8 @@ def _what(event: events.Event) -> str:
         case events.Gated():
             reading = event.reading
             failing = ", ".join(each.name for each in reading.failures[:3])
-            line = f"{_TREES[event.purpose]}: {outcome(reading.outcome, reading.counts)}"
+            what = _TREES.get(event.purpose) or f"{event.job or 'Gate'}, on {_COMMITS[event.on]}"
+            line = f"{what}: {outcome(reading.outcome, reading.counts)}"
             line += f", as {event.run_by} found" if event.run_by else ""
             return ". ".join(filter(None, (f"{line}: {failing}" if failing else line, *reading.notes)))
         case events.Checked():

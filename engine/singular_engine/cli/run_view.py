@@ -119,7 +119,7 @@ def _receipt(receipt: Receipt) -> Iterator[tuple[str, str]]:
     if receipt.gate.prewarm:
         yield "Install", receipt.gate.prewarm
     for command in receipt.gate.commands:
-        yield "Gate", command.run
+        yield "Gate", command.name
     for name, gate in (
         ("Before", receipt.before),
         ("After", receipt.after),

@@ -1,5 +1,6 @@
 """`run`, `retry`, `approve` and `abort`: each commits its rows, sees that a host is running, and follows the run."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from singular_engine import control
@@ -22,13 +23,15 @@ _LONGEST_REF_PART = 250  # a file's name has 255 bytes, and git adds ".lock"
 _NEED_A_GOAL = {"fix": "which bug to fix", "implement": "what to build", "plan": "what to build"}
 
 
-def start(path: Path, kind: str, goal: str, branch: str | None, as_json: bool) -> int:
+def start(path: Path, kind: str, goal: str, branch: str | None, as_json: bool, jobs: Sequence[str] = ()) -> int:
     place = Place.find(path)
-    run = place.load(begin(place, kind, goal, branch))
+    run = place.load(begin(place, kind, goal, branch, jobs=jobs))
     return _end(place, follow(place, run.id, seen=1) if run.spec else run, as_json)
 
 
-def begin(place: Place, kind: str, goal: str, branch: str | None, base: str | None = None) -> str:
+def begin(
+    place: Place, kind: str, goal: str, branch: str | None, base: str | None = None, jobs: Sequence[str] = ()
+) -> str:
     """Commits a new run's rows, and gives its id. It starts from the branch `base`, or else from HEAD."""
     repository, goal, run_id = place.repository, place.storable(goal), control.new_run_id()
     assert repository
@@ -57,6 +60,9 @@ def begin(place: Place, kind: str, goal: str, branch: str | None, base: str | No
         policy=policy,
         title=goal.partition("\n")[0][:LONGEST_TITLE] or policy.recipe.name,
         request=goal,
+        jobs=tuple(map(place.storable, jobs)),
+        trigger=repository.trigger,
+        default_tip=repository.default_tip,
         head=head,
         base_branch=base or repository.branch,
         trusted_head=head == repository.head,

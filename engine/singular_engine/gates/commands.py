@@ -6,6 +6,7 @@ The original tests run on the new code, and may well have the very lint failure 
 import posixpath
 import re
 import shlex
+from collections.abc import Callable
 
 from singular_engine.gates.shell import Call, calls, resolve
 from singular_engine.gates.tasks import Rule, Scripts, Targets, scripts_run_by, targets_made_by, text_of
@@ -36,20 +37,32 @@ _DEPTH = 6
 
 def testing_commands(gate: Gate, files: Files) -> tuple[GateCommand, ...]:
     """Whatever is not known to be lint counts as a test. `files` is the tree whose scripts will run."""
-    runs = ((command, _without_lint(command.run, command.cwd, files, 0)) for command in gate.commands)
-    return tuple(command.model_copy(update={"run": run}) for command, run in runs if run)
+    kept = (_edited(command, lambda run, cwd: _without_lint(run, cwd, files, 0)) for command in gate.commands)
+    return tuple(command for command in kept if _checks_something(command))
 
 
 def without_thresholds(commands: tuple[GateCommand, ...]) -> tuple[GateCommand, ...]:
     """The original tests cannot be asked to cover code that they were not written for."""
-    return tuple(
-        GateCommand(
-            run=_THRESHOLD.sub(r"\1\2 --fail-under=0", command.run),
-            cwd=command.cwd,
-            env={**command.env, "SINGULAR_GATE_NO_THRESHOLD": "1"},  # our reporters heed it
-        )
-        for command in commands
+    edited = (_edited(command, lambda run, _: _THRESHOLD.sub(r"\1\2 --fail-under=0", run)) for command in commands)
+    unbound = {"SINGULAR_GATE_NO_THRESHOLD": "1"}  # our reporters heed it
+    return tuple(command.model_copy(update={"env": command.env | unbound}) for command in edited)
+
+
+def _edited(command: GateCommand, edit: Callable[[str, str], str]) -> GateCommand:
+    """`edit` is given each script and its folder."""
+    if command.job is None:
+        return command.model_copy(update={"run": edit(command.run, command.cwd)})
+    steps = tuple(
+        step.model_copy(update={"run": edit(step.run, step.cwd)}) if step.kind != "install" else step
+        for step in command.job.steps
     )
+    return GateCommand.of_job(command.job.model_copy(update={"steps": steps}))
+
+
+def _checks_something(command: GateCommand) -> bool:
+    if command.job is None:
+        return bool(command.run)
+    return any(step.run and step.kind in ("test", "other") for step in command.job.steps)
 
 
 def _without_lint(script: str, cwd: str, files: Files, depth: int) -> str:

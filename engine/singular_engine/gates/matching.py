@@ -2,10 +2,13 @@
 # ruff: noqa: RUF001 - test runners print these characters
 
 import re
+from collections.abc import Mapping
+from typing import Literal
 
 from singular_engine.gates.signatures import COMMAND
 from singular_engine.gates.signs import stopped_early
-from singular_engine.model.gate import Failure, Reading
+from singular_engine.model.gate import Comparison, Failure, Reading
+from singular_engine.model.job import FailedJob, Job
 
 _NAMED_TEST = re.compile(
     r"^ *(?:(?:FAILED|ERROR) (\S+\.py(?:::\S+)?)|(?:FAIL|ERROR): (\w+) \(|--- FAIL: (\S+)|test (\S+) \.\.\. FAILED"
@@ -15,6 +18,55 @@ _NAMED_TEST = re.compile(
 _RAISED = re.compile(r"^(?:E +)? *((?:\w+\.)*\w*(?:Error|Exception)\b: .{8,})", re.MULTILINE)
 _MISSING = re.compile(r"(?:No module named|Cannot find (?:module|package)) '([^']+)'")
 _SUMMARY = re.compile(r"\b(\d+) (?:failed|errors?\b(?=.* in \d))|^[#ℹ] fail (\d+)", re.MULTILINE)
+# What the runner and Singular add to a log, and the variables that the runner lists under a step's script.
+_FRAME = re.compile(
+    r"Run |##\[|== .* ==$|\$ |\[…\]$|shell: |env:$|with:$|  [\w-]+:(?: |$)|The log is (?:missing|empty)"
+)
+_VARIABLE = re.compile(r"(?:file://)?(?:/[\w.@+-]+)+/|[\d.]+")  # folders and numbers
+_ENDING = 15
+
+
+def compare(reading: Reading, seen: FailedJob, job: Job | None, others: Mapping[str, FailedJob] = {}) -> Comparison:
+    """`job` is our copy of the job that CI saw fail, if that is what ran. `others` are more failed jobs, by title."""
+    named = _named_tests(seen.excerpt)
+    tests = (failure for failure in reading.failures if not failure.signature.startswith(COMMAND))
+    unnamed = (test for test in tests if _leaf(test.name) not in named and not _is_blamed(test, seen.excerpt))
+    return Comparison(
+        verdict=_verdict(reading, seen, job),
+        unnamed=tuple(test.signature for test in unnamed),
+        alike=tuple(title for title, other in others.items() if _is_alike(reading, seen, other, job)),
+    )
+
+
+def _verdict(
+    reading: Reading, seen: FailedJob, job: Job | None
+) -> Literal["same", "different", "unconfirmed", "unknown"]:
+    if (same := same_failure(reading, seen.excerpt)) is not None:
+        return "same" if same else "different"
+    steps = job.all_steps if job else ()
+    there = set(seen.steps) & {step.name for step in steps}
+    here = {name for command in reading.commands for name in command.failed_steps}
+    if there and here and not there & here:
+        return "different"
+    script = {line.strip() for step in steps for line in step.run.splitlines()}
+    theirs, ours = set(_output(seen.excerpt, script)), _output(reading.excerpt, script)[-_ENDING:]
+    shared = sum(line in theirs for line in ours)
+    if ours and shared >= 0.9 * len(ours):
+        return "same"
+    return "unknown" if shared or not theirs else "unconfirmed"
+
+
+def _is_alike(reading: Reading, seen: FailedJob, other: FailedJob, job: Job | None) -> bool:
+    """A job whose log was not read is told by its failed steps alone."""
+    if not other.excerpt:
+        return bool(other.steps) and other.steps == seen.steps
+    return _verdict(reading, other, job) == "same" and _named_tests(other.excerpt) <= _named_tests(seen.excerpt)
+
+
+def _output(log: str, script: set[str]) -> list[str]:
+    """The lines that a failing command printed, without what differs from one machine to another."""
+    lines = (line for line in log.splitlines() if not _FRAME.match(line) and line.strip() not in script)
+    return [text for line in lines if re.search(r"\w", text := " ".join(_VARIABLE.sub("", line).split()))]
 
 
 def same_failure(reading: Reading, ci_excerpt: str) -> bool | None:

@@ -25,7 +25,9 @@ from singular_engine.model.gate import (
     Inventory,
     Reading,
 )
+from singular_engine.model.job import Job
 from singular_engine.policy.outcome import Finding, judge
+from singular_engine.sandbox.job_runner import failed_steps
 from singular_engine.shim.job import Ended
 
 _MESSAGE = 1500
@@ -40,6 +42,8 @@ class CommandRun:
     ended: Ended
     log: Path
     reports: Path
+    checkout: Path | None = None  # a job's own
+    written: Sequence[str] = ()  # the paths that it made there
 
 
 @dataclass
@@ -50,8 +54,21 @@ class _Shown:
     reported: Reported
     scrubber: Scrubber
 
-    @cached_property
+    @property
     def lines(self) -> list[str]:
+        """Of a job that failed, only what its failed steps printed."""
+        return self._failed_steps[1]
+
+    @property
+    def failed_steps(self) -> tuple[str, ...]:
+        return self._failed_steps[0]
+
+    @cached_property
+    def _failed_steps(self) -> tuple[tuple[str, ...], list[str]]:
+        lines = self._log()
+        return failed_steps(lines) if self.run.command.job and not self.run.ended.ok else ((), lines)
+
+    def _log(self) -> list[str]:
         try:
             with self.run.log.open(encoding="utf-8", errors="replace", newline="\n") as log:
                 text = "".join(thinned(log))
@@ -61,12 +78,13 @@ class _Shown:
 
     @property
     def title(self) -> str:
-        return self.scrubber.name(self.run.command.run)
+        job = self.run.command.job
+        return self.scrubber.name(job.title if job else self.run.command.run)
 
     def failure(self, what: str, output: Sequence[str]) -> Failure:
         return Failure(
             signature=self.scrubber.command(self.run.command, self.run.ended.exit_code, output),
-            title=self.title,
+            title=": ".join((self.title, *self.failed_steps[:1])),
             message=f"{what}\n{excerpt(output, _MESSAGE)}".rstrip(),
         )
 
@@ -82,61 +100,90 @@ def read_gate(
     secrets: Sequence[str],
 ) -> tuple[Reading, Inventory | None]:
     """`written` are the paths that the gate made in the checkout. No agent has changed `untouched` code."""
-    scrubber = Scrubber(checkout, [run.reports for run in runs], secrets)
-    collector = Collector(scrubber)
-    shown = [_Shown(run, collector.from_folder(run.reports, _cwd(run)), scrubber) for run in runs]
-    loose = collector.from_checkout(written, [_cwd(run) for run in runs])
-    _share_out(loose, shown)
+    together = [run for run in runs if run.checkout is None]
+    places = [(together, checkout, written), *(([run], run.checkout, run.written) for run in runs if run.checkout)]
+    collected = [_collect(*place, secrets) for place in places if place[0]]
+    shown = [one for some, _ in collected for one in some]
     found = [_findings(one, untouched, has_services) for one in shown]
     findings = [finding for some in found for finding in some]
     reading = judge(findings, [flag for one in shown if (flag := _flag(one))], baseline)
     inventory = _inventory(case for one in shown for case in one.reported.cases)
     new = {failure.signature for failure in reading.failures}
     red = [one for one, some in zip(shown, found, strict=True) if any(f.failure.signature in new for f in some)]
-    reported = [one.reported for one in shown]
-    notes = [note for each in (*reported, loose) for note in (*each.unreadable.values(), *each.notes)]
+    reported, loose = [one.reported for one in shown], [each for _, each in collected]
+    notes = [note for each in (*reported, *loose) for note in (*each.unreadable.values(), *each.notes)]
     notes += [
         f"`{one.title}` may stop at an acknowledged failure, before the rest of its checks."
         for one in shown
         if reading.outcome.green and not one.run.ended.ok and _stops_early(one)
     ]
     evidence = {
-        "commands": tuple(_result(one.run) for one in shown),
+        "commands": tuple(map(_result, shown)),
         # A failure that is acknowledged but was not seen to pass has not been fixed.
         "fixed": tuple(old for old in reading.fixed if _seen_fixed(old, inventory, reading)),
         "itemised": any(each.observation or each.cases for each in reported)
         and not any(signature.startswith(COMMAND) for signature in new),
         "counts": _counts(inventory),
-        "coverage": per_cent([m for each in reported for m in each.measures] or loose.measures, scrubber),
+        "coverage": next((figure for each in collected if (figure := _coverage(*each)) is not None), None),
+        "lacks": next(filter(None, map(_lacks, red)), None),
         "excerpt": _excerpts(red or [one for one in shown if not one.run.ended.ok]),
         "notes": tuple(dict.fromkeys(notes))[:_NOTES],
     }
     return reading.model_copy(update=evidence), inventory
 
 
-def read_install(prewarm: str, ended: Ended, log: Path, *, untouched: bool) -> Reading:
+def read_install(prewarm: str, ended: Ended, log: Path, *, untouched: bool, job: Job | None = None) -> Reading:
     """An install that failed. Once it has worked on the base, the change is what broke it."""
-    run = CommandRun(GateCommand(run=prewarm), ended, log, log.parent)
+    run = CommandRun(GateCommand(run=prewarm, job=job), ended, log, log.parent)
     shown = _Shown(run, Reported(), Scrubber(log.parent, (), ()))
     what = f"timed out after {ended.seconds:.0f} s" if ended.timed_out else f"exited with status {ended.exit_code}"
     if ended.problem:
         obstacle: str | None = f"The install could not start: {ended.problem}"
     else:
         obstacle = signs.host_fault(shown.lines) or signs.no_network(shown.lines)
-    if untouched and not obstacle:
+    if untouched and not obstacle and job:
+        said = shorten(signs.complaint(shown.lines), 300)
+        obstacle = f"The step `{next(iter(shown.failed_steps), shown.title)}` {what} before any change ({said})."
+    elif untouched and not obstacle:
         obstacle = f"The install (`{shown.title}`) {what} before any change. Check `prewarm` and this host's tools."
     finding = Finding(shown.failure(f"The install {what}.", shown.lines), obstacle=obstacle)
-    return judge([finding], (), None).model_copy(update={"commands": (_result(run),), "excerpt": _excerpts([shown])})
+    return judge([finding], (), None).model_copy(update={"commands": (_result(shown),), "excerpt": _excerpts([shown])})
 
 
-def _cwd(run: CommandRun) -> str:
-    return "/".join(Path(run.command.cwd).parts)
+def _cwd(command: GateCommand) -> str:
+    return "/".join(Path(command.cwd).parts)
 
 
-def _result(run: CommandRun) -> CommandResult:
-    ended = run.ended
+def _collect(
+    runs: Sequence[CommandRun], checkout: Path, written: Sequence[str], secrets: Sequence[str]
+) -> tuple[list[_Shown], Reported]:
+    """What the commands of one checkout reported, and the reports that lay in it."""
+    scrubber = Scrubber(checkout, [run.reports for run in runs], secrets)
+    collector = Collector(scrubber)
+    shown = [_Shown(run, collector.from_folder(run.reports, _cwd(run.command)), scrubber) for run in runs]
+    loose = collector.from_checkout(written, [_cwd(script) for run in runs for script in run.command.scripts])
+    _share_out(loose, shown)
+    return shown, loose
+
+
+def _coverage(shown: Sequence[_Shown], loose: Reported) -> float | None:
+    return per_cent([m for one in shown for m in one.reported.measures] or loose.measures, shown[0].scrubber)
+
+
+def _lacks(shown: _Shown) -> str | None:
+    ran = any(case.status is CaseStatus.PASSED for case in shown.reported.cases) or signs.tests_passed(shown.lines)
+    return None if ran else signs.no_module(shown.lines)
+
+
+def _result(shown: _Shown) -> CommandResult:
+    command, ended = shown.run.command, shown.run.ended
     return CommandResult(
-        run=run.command.run, exit_code=ended.exit_code, seconds=ended.seconds, timed_out=ended.timed_out
+        run=command.run,
+        exit_code=ended.exit_code,
+        seconds=ended.seconds,
+        timed_out=ended.timed_out,
+        job=command.job.title if command.job else None,
+        failed_steps=shown.failed_steps if command.job else (),
     )
 
 
@@ -169,7 +216,9 @@ def _spellings(name: str) -> list[str]:
 
 
 def _stops_early(shown: _Shown) -> bool:
-    script = shown.run.command.run
+    script, job = shown.run.command.run, shown.run.command.job
+    if job and any(step.run and step.name not in shown.failed_steps for step in job.steps[-1:]):
+        return True
     chained = any(not call.inert and script[call.end :].lstrip().startswith("&&") for call in calls(script))
     return chained or signs.stopped_early(shown.lines)
 

@@ -44,7 +44,7 @@ class GateScripts:
 
 def gate_scripts(gate: Gate, files: Files) -> GateScripts:
     follower = _Follower(files)
-    for command in gate.commands:
+    for command in (script for each in gate.commands for script in each.scripts):
         follower.script(command.run, resolve("", command.cwd), None, 0)
     return follower.found
 

@@ -73,7 +73,8 @@ class Scrubber:
         lines = (line.strip() for line in output)
         kept = (" ".join(_IN_OUTPUT.sub("", line).split()) for line in lines if not _PROGRESS.match(line))
         steady = sorted(_IN_NAMES.sub("", line.strip("=-_ ")) for line in kept if line)
-        return f"{COMMAND}{self.name(command.run)} #{_digest([command.cwd, str(exit_code), *steady])}"
+        name = self.name(command.job.title if command.job else command.run)
+        return f"{COMMAND}{name} #{_digest([command.cwd, str(exit_code), *steady])}"
 
 
 def opaque(title: str, kind: str) -> str:

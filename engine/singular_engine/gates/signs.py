@@ -34,6 +34,12 @@ _NO_PROGRAM = re.compile(
     r"|^error: Failed to spawn: |^error: no such (?:sub)?command|^Command not found: |^make(?:\[\d+\])?: .* Error 127$"
     r"|^npm (?:error|ERR!) could not determine executable"
 )
+_NO_MODULE = re.compile(
+    r"(?:No module named|Cannot find (?:module|package)|cannot load such file --) '?([\w@][\w@./-]*)"
+    r"|Error importing plugin \"([\w.]+)"
+)
+_PASSED = re.compile(r"\b[1-9]\d* (?:passed|passing)\b|^(?:# )?pass +[1-9]")
+_COMPLAINT = re.compile(r"(?i)\b(?:error|fatal)\b|not found$")
 _ASSERTION = re.compile(
     r"Assertion\w*(?:Error|Exception)|ERR_ASSERTION|^E? *assert\b|(?i:\bassert(?:ion)?\b.{0,200}\bfailed)|\bexpect\("
     r"|(?i:\b(?:expected|want(?:ed)?)\b.{0,200}\b(?:got|but|received|actual|found|to)\b)|^ *(?i:expected):"
@@ -85,6 +91,23 @@ def no_program(lines: Sequence[str], exit_code: int) -> str | None:
         said = _first(_NOT_FOUND, ending[::-1]) or line or "exit status 127"
         return f"A program that the gate runs is missing ({said}). Install it on this host or in `prewarm`."
     return None
+
+
+def no_module(lines: Sequence[str]) -> str | None:
+    """The name of a module that could not be imported. One that is given by its path is the project's own."""
+    found = next(filter(None, (_NO_MODULE.search(line[:_WIDTH]) for line in lines)), None)
+    return (found[1] or found[2])[:100] if found else None
+
+
+def tests_passed(lines: Sequence[str]) -> bool:
+    """By the summary of a runner that wrote no report."""
+    return _first(_PASSED, lines) is not None
+
+
+def complaint(lines: Sequence[str]) -> str:
+    """The line that most likely says why a command failed."""
+    ending = [line for line in lines[-_ENDING:] if line.strip()]
+    return _first(_COMPLAINT, ending) or (ending[-1].strip() if ending else "it printed nothing")
 
 
 def besides_tests(lines: Sequence[str]) -> list[str]:

@@ -18,7 +18,7 @@ _NOT_A_LOG = ("snapshot.out", "restore-")
 
 
 def log_sizes(site: Site) -> dict[Path, int]:
-    files = (file for spool in (site.spool.earlier, site.spool) for file in spool.folder.glob("*.*"))
+    files = (file for spool in reversed(site.spool.with_earlier) for file in spool.folder.glob("*.*"))
     logs = (file for file in files if file.suffix in _STREAMS and not file.name.startswith(_NOT_A_LOG))
     return {file: size for file in logs if (size := file.stat().st_size)}
 
@@ -42,7 +42,9 @@ def logs(attempt: Attempt, event: Event) -> dict[str, Log]:
 
 def checkpoint(attempt: Attempt, order: Order, event: Event) -> Checkpoint | None:
     site = attempt.site
-    if isinstance(event, Made):
+    if isinstance(event, Prepared) and event.merged and not attempt.history.candidate:
+        bases = [site.spec.head, event.merged]
+    elif isinstance(event, Made):
         bases = [attempt.history.need(Prepared).commit]
     elif isinstance(event, Merged) and isinstance(order, Merge) and event.tasks:
         bases = [order.onto, *(car.commit for car in site.spec.cars if car.task in event.tasks)]

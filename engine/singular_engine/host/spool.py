@@ -21,8 +21,8 @@ class Spool:
     @classmethod
     def unfinished(cls, work: Path) -> list["Spool"]:
         """Those of all runs that were started and have no result."""
-        folders = (folder for each in work.glob("runs/*/*/attempts/*") for folder in (each, each / "earlier"))
-        return [spool for spool in map(cls, folders) if spool.started and not spool._files.exit.exists()]
+        spools = (spool for folder in work.glob("runs/*/*/attempts/*") for spool in cls(folder).with_earlier)
+        return [spool for spool in spools if spool.started and not spool._files.exit.exists()]
 
     @property
     def started(self) -> bool:
@@ -41,6 +41,11 @@ class Spool:
     def earlier(self) -> "Spool":
         """For a job that must have ended before this one can be planned. Cancelling this one cancels it too."""
         return Spool(self.folder / "earlier")
+
+    @property
+    def with_earlier(self) -> tuple["Spool", ...]:
+        """An agent's turn follows its checkout's set-up, which follows the install of toolchains."""
+        return (self, self.earlier, self.earlier.earlier)
 
     def stdout(self, name: str) -> Path:
         return self._files.output(name, "out")
@@ -77,7 +82,7 @@ class Spool:
 
     def cancel(self) -> None:
         """Asks the job to stop, or never to begin. `wait` tells when it has."""
-        for spool in (self, self.earlier):
+        for spool in self.with_earlier:
             spool._ask_to_stop()
 
     def _ask_to_stop(self) -> None:

@@ -123,6 +123,7 @@ class Prepared(Entry):
     parent: str | None = None  # what `commit` is compared with: `fork_point`, or else its first parent
     merged: str | None = None  # the base's tip, where `commit` is a pull request's merge with it
     options: Options | None = None  # while the gate has still to be chosen. `gate` may then have no commands
+    to_install: tuple[str, ...] = ()  # the toolchains of `gate` that this host lacked
     not_run: tuple[str, ...] = ()  # a sentence for each of the repository's checks that is neither gate nor option
     sandboxed: bool
 

@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import Literal
 
 from singular_engine.model.base import Frozen
-from singular_engine.model.job import Job, Tool
+from singular_engine.model.job import FailedJob, Job, Tool
 
 
 class GateCommand(Frozen):
@@ -49,6 +49,10 @@ class Gate(Frozen):
     @property
     def jobs(self) -> tuple[Job, ...]:
         return tuple(command.job for command in self.commands if command.job)
+
+    @property
+    def job_tools(self) -> tuple[Tool, ...]:
+        return tuple(dict.fromkeys(tool for job in self.jobs for each in job.with_needs() for tool in each.tools))
 
     @property
     def script(self) -> str:
@@ -148,6 +152,7 @@ class Candidate(Frozen):
 
     job: Job
     in_ci: Literal["failed", "passed"] | None = None  # on the commit that the run starts from
+    seen: FailedJob | None = None
     passed_on_parent: bool | None = None  # in CI
 
 

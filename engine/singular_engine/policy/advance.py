@@ -1,8 +1,8 @@
 """The task loop, as one pure function.
 
-    prepare -> triage -> [plan] -> make -> scope -> gate -> guard -> check -> publish
-                                    ^        |       |        |        |
-                                    +------------- decider ------------+--> awaiting_human | failed
+    prepare -> select -> triage -> [plan] -> make -> scope -> gate -> guard -> check -> publish
+                                              ^        |       |        |        |
+                                              +------------- decider ------------+--> awaiting_human | failed
 
 Nothing records which stage a task is in. Each stage reads the ledger and either asks for what it lacks or lets
 the task pass, so publishing is reached only when every earlier stage holds for the tree at hand.
@@ -19,6 +19,7 @@ from singular_engine.model.events import (
     Pushed,
     Redone,
     Retried,
+    Selected,
     Settled,
     Stopped,
 )
@@ -31,6 +32,7 @@ from singular_engine.policy.facts import Action, Cancel, Facts, Start, Wait
 from singular_engine.policy.planning import plan_goal, plan_node
 from singular_engine.policy.proof import shortfall
 from singular_engine.policy.recovery import recover, unpublished
+from singular_engine.policy.selection import select
 from singular_engine.policy.train import run_train
 from singular_engine.policy.triage import triage
 
@@ -69,7 +71,7 @@ def _unblocked(facts: Facts) -> Action | None:
 
 
 def _prepare(facts: Facts) -> Action | None:
-    here = facts.history.stint.since(lambda event: isinstance(event, Moved))
+    here = facts.history.stint.since(lambda event: isinstance(event, Moved | Selected))
     return None if here.last(Prepared) else Start(Prepare())
 
 
@@ -111,7 +113,7 @@ def _publish(facts: Facts) -> Action:
 
 
 _STAGES: dict[Duty, tuple[Callable[[Facts], Action | None], ...]] = {
-    Duty.GOAL: (recover, _unblocked, _prepare, triage, plan_goal, _make, _prove, _publish),
+    Duty.GOAL: (recover, _unblocked, _prepare, select, triage, plan_goal, _make, _prove, _publish),
     Duty.WORK: (recover, _unblocked, _prepare, triage, _make, _prove, _publish),
     Duty.PLAN: (recover, _unblocked, _prepare, plan_node),
     Duty.MERGE: (recover, _unblocked, run_train),

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from singular_engine.model.events import Decided, FollowedUp, Stopped
+from singular_engine.model.events import Decided, FollowedUp, Selected, Stopped
 from singular_engine.model.graph import Node
 from singular_engine.model.orders import Order
 from singular_engine.model.recipe import Recipe
@@ -69,5 +69,5 @@ class Cancel:
     """Stop the attempt in flight."""
 
 
-Action = Start | Wait | Delegate | Cancel | Decided | Stopped
-"""`Decided` and `Stopped` are appended to the ledger."""
+Action = Start | Wait | Delegate | Cancel | Selected | Decided | Stopped
+"""`Selected`, `Decided` and `Stopped` are appended to the ledger."""

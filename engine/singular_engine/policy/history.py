@@ -17,6 +17,7 @@ from singular_engine.model.events import (
     Pushed,
     Redone,
     Retried,
+    Selected,
     Settled,
     Stopped,
 )
@@ -85,6 +86,11 @@ class History:
         """From the last time that the task stopped, if it ever has."""
         return self.since(lambda event: isinstance(event, Stopped))
 
+    @cached_property
+    def since_selection(self) -> "History":
+        """From the last choice of a gate, if there was one. What ran before it was another gate."""
+        return self.since(lambda event: isinstance(event, Selected))
+
     @property
     def aborting(self) -> Aborted | None:
         """A request to abort that the task has yet to stop for."""
@@ -115,7 +121,7 @@ class History:
         """The conclusive gate runs of this purpose."""
         return [
             gated
-            for gated in self.all(Gated)
+            for gated in self.since_selection.all(Gated)
             if gated.purpose is purpose and tree in (None, gated.tree) and gated.conclusive
         ]
 

@@ -12,6 +12,7 @@ from singular_engine.model.events import (
     Pushed,
     Redone,
     Retried,
+    Selected,
     Settled,
 )
 from singular_engine.model.gate import GateOutcome, Reading
@@ -21,6 +22,7 @@ from singular_engine.model.run import Reason, RunSpec
 from singular_engine.policy.facts import Facts
 from singular_engine.policy.history import History
 from singular_engine.policy.proof import fails_on_old_code, shortfall
+from singular_engine.text import some
 
 _APPROVALS = {
     Reason.TESTS_CHANGED: "The original tests do not pass on this change. {by} approved its edits to the tests.",
@@ -66,7 +68,7 @@ def receipt(spec: RunSpec, history: History) -> Receipt | None:
         cost_usd=history.cost_usd,
         cost_estimated=any(event.cost_estimated for event in history),
         sandboxed=prepared.sandboxed,
-        warnings=tuple(_warning(each, facts.history) for each in waivers),
+        warnings=(*(_warning(each, facts.history) for each in waivers), *_brought_in(spec, facts.history)),
         not_verified=tuple(_gaps(facts, made, prepared)),
     )
 
@@ -84,6 +86,12 @@ def _warning(approval: Approved, history: History) -> str:
     if approval.reason is Reason.TESTS_CHANGED and all(each.reading.outcome.green for each in originals):
         return f"This change removes or skips tests that ran before. {approval.by} approved its edits to the tests."
     return _APPROVALS[approval.reason].format(by=approval.by)
+
+
+def _brought_in(spec: RunSpec, history: History) -> Iterator[str]:
+    base = f"`{spec.trigger.base_branch}`" if spec.trigger and spec.trigger.base_branch else "the base branch"
+    for tip in dict.fromkeys(each.merged for each in history.all(Prepared) if each.merged):
+        yield f"Only the merge with the base fails, so this change also brings in {base} at {tip[:7]}."
 
 
 def _evidence(history: History, made: Made) -> History:
@@ -130,6 +138,10 @@ def _gaps(facts: Facts, made: Made, prepared: Prepared) -> Iterator[str]:
         yield "Agents and gates ran without a sandbox (SINGULAR_SANDBOX=none)."
     for ci in (facts.spec.ci, *(each.ci for each in facts.history.all(FollowedUp))):
         yield from ci.uncovered if ci else ()
+    yield from dict.fromkeys(sentence for each in facts.history.all(Selected) for sentence in each.left_out)
+    yield from prepared.not_run if facts.spec.ci else ()
+    for job in prepared.gate.jobs:
+        yield from dict.fromkeys(f"In `{each.name}`: {gap}" for each in job.with_needs() for gap in each.skipped)
     followed = facts.history.last(FollowedUp)
     before = stint.gates(Purpose.BEFORE)
     if (followed.ci if followed else facts.spec.ci) and before and before[0].reading.outcome is GateOutcome.PASSED:
@@ -138,8 +150,11 @@ def _gaps(facts: Facts, made: Made, prepared: Prepared) -> Iterator[str]:
     for gated in stint.gates(Purpose.CHANGE, made.tree)[-1:]:
         if gated.reading.counts is None:
             yield "The gate reports no single tests, so none was seen to pass by name."
-        if gated.reading.known:
-            yield f"Failures that the baseline acknowledges remain: {len(gated.reading.known)}."
+        excused = [each.name for each in gated.reading.known if each.signature in prepared.gate.excused]
+        if excused:
+            yield f"These tests fail on this host with or without the change, and not in CI: {some(excused, 10)}."
+        if acknowledged := len(gated.reading.known) - len(excused):
+            yield f"Failures that the baseline acknowledges remain: {acknowledged}."
         if gated.missing:
             yield f"The checkout lacked {', '.join(gated.missing)}."
         if recipe.require_coverage_gain and gated.reading.coverage is None:

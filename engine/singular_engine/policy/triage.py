@@ -2,24 +2,29 @@
 
 import re
 
-from singular_engine.model.events import FollowedUp, Gated, Prepared, Retried, Started, Stopped
-from singular_engine.model.gate import Failure, Reading
+from singular_engine.model.events import FollowedUp, Gated, Prepared, Retried, Selected, Settled, Started, Stopped
+from singular_engine.model.gate import Failure, Gate, Reading
 from singular_engine.model.orders import Purpose, RunGate
-from singular_engine.model.run import Duty, Reason, Status
+from singular_engine.model.run import CiFailure, Duty, Reason, Status
 from singular_engine.model.setback import Setback, SetbackKind
+from singular_engine.policy.evidence import environment_fault
 from singular_engine.policy.facts import Action, Facts, Start
 from singular_engine.policy.history import History
+from singular_engine.text import inert_line
 
 ANYWAY = "Retry the run to go ahead regardless."
+MOST_GAPS = 12
 
 
 def triage(facts: Facts) -> Action | None:
     stint = facts.history.stint
     # A task's own gate may well name a test or a script that the task has yet to write.
-    if _overruled(facts.history) or (facts.spec.duty is Duty.WORK and facts.recipe.verify != "auto"):
+    if overruled(facts.history) or (facts.spec.duty is Duty.WORK and facts.recipe.verify != "auto"):
         return None if stint.gates(Purpose.BEFORE) else Start(RunGate(purpose=Purpose.BEFORE))
     if not stint.gates(Purpose.BEFORE):
         return _sound_out(facts)
+    if lacking := _lacks_a_module(facts):
+        return lacking
     return _reproduce(facts) if facts.recipe.require_failure and facts.first_round else None
 
 
@@ -32,40 +37,75 @@ def targets(facts: Facts) -> tuple[Failure, ...]:
     asks = [(facts.spec.request, facts.spec.ci), *((each.request, each.ci) for each in facts.history.all(FollowedUp))]
     texts = (f"{request}\n{ci.excerpt if ci else ''}" for request, ci in asks)
     asked = "\n".join((facts.spec.title, *texts))
-    named = tuple(failure for failure in reading.known if _names(asked, failure))
+    excused = facts.history.need(Prepared).gate.excused
+    known = tuple(failure for failure in reading.known if failure.signature not in excused)
+    named = tuple(failure for failure in known if _names(asked, failure))
     if facts.recipe.require_failure and facts.first_round and not (reading.failures or named):
-        return reading.known
+        return known
     return reading.failures + named
 
 
 def flaked(history: History) -> bool:
     """Whether this run has seen the gate give two answers for one tree."""
     first: dict[tuple[Purpose, str], Reading] = {}
-    for gated in history.round.all(Gated):
+    runs = [gated for gated in history.round.since_selection.all(Gated) if gated.purpose is not Purpose.TRIAL]
+    for gated in runs:
         if gated.conclusive and _differ(first.setdefault((gated.purpose, gated.tree), gated.reading), gated.reading):
             return True
-    return False
+    selected, before = history.round.last(Selected), history.round.gates(Purpose.BEFORE)
+    return bool(selected and selected.failing and before and before[0].reading.outcome.green)
 
 
 def passes_needed(history: History) -> int:
     return 2 if history.need(Started).flaky_gate or flaked(history) else 1
 
 
-def _overruled(history: History) -> bool:
+def overruled(history: History) -> bool:
     """A person has seen what the untouched code does, and asked to go on."""
     seen = any(
-        gated.purpose is Purpose.BEFORE and gated.seq < history.stint.events[0].seq
+        gated.purpose in (Purpose.BEFORE, Purpose.TRIAL) and gated.seq < history.stint.events[0].seq
         for gated in history.round.all(Gated)
     )
     return seen and isinstance(history.stint.events[0], Retried)
 
 
+def reported(facts: Facts) -> CiFailure | None:
+    """What CI said of the commit that this round starts from."""
+    followed = facts.history.last(FollowedUp)
+    return followed.ci if followed else facts.spec.ci
+
+
+def passed_on_parent(facts: Facts) -> bool | None:
+    """Whether what failed in CI had passed there on the parent commit. None when CI has no record of it."""
+    ci = reported(facts)
+    if ci is None or ci.earlier is None or ci.earlier.commit != facts.history.need(Prepared).parent:
+        return None
+    jobs = {(job.name, job.workflow) for job in ci.failed}
+    others = set(ci.jobs) - {job.name for job in ci.failed}
+    results = [each.passed for each in ci.earlier.jobs if (each.name, each.workflow) in jobs or each.name in others]
+    return all(results) if results else None
+
+
+def nothing_to_repair(passed: Gate, gaps: tuple[str, ...]) -> Stopped:
+    opening = "The gate passes on the untouched code, so there is no failure to repair."
+    if gaps:
+        ran = inert_line("; ".join(command.name for command in passed.commands), 300)
+        opening = with_gaps(f"What ran here passes on the untouched code ({ran}), but not everything ran.", *gaps)
+    message = f"{opening} For a bug that no test shows yet, use the `fix` loop (`loop:fix`). {ANYWAY}"
+    return Stopped(status=Status.SKIPPED, reason=Reason.NOT_REPRODUCIBLE, message=message)
+
+
+def with_gaps(opening: str, *gaps: str) -> str:
+    more = [f"{len(gaps) - MOST_GAPS} more are left out; `singular jobs` lists them."] if gaps[MOST_GAPS:] else []
+    return " ".join((opening, *gaps[:MOST_GAPS], *more))
+
+
 def _sound_out(facts: Facts) -> Action:
     """Gets a conclusive result for the untouched head, or blames the environment."""
-    stint = facts.history.stint
-    tries = [gated for gated in stint.all(Gated) if gated.purpose is Purpose.BEFORE]
+    stint, selected = facts.history.stint, facts.history.round.last(Selected)
+    tries = [gated for gated in stint.since_selection.all(Gated) if gated.purpose is Purpose.BEFORE]
     if not tries:
-        return Start(RunGate(purpose=Purpose.BEFORE, vouched=False))
+        return Start(RunGate(purpose=Purpose.BEFORE, vouched=selected is not None and selected.vouched))
     last = tries[-1]
     if _has_base(stint) and not last.missing:
         if not _on_base(stint):
@@ -77,45 +117,68 @@ def _sound_out(facts: Facts) -> Action:
     return _environment(last.reading.infrastructure or "The gate could not run.", last.reading)
 
 
-def _reproduce(facts: Facts) -> Action | None:
+def _lacks_a_module(facts: Facts) -> Action | None:
+    """With no word from CI, only the parent commit can tell a module that we did not install from a wrong import."""
     stint = facts.history.stint
-    first, *again = stint.gates(Purpose.BEFORE)
-    failing = targets(facts)
-    if not failing:
-        message = (
-            "The gate passes on the untouched code, so there is no failure to repair. "
-            f"For a bug that no test shows yet, use the `fix` loop (`loop:fix`). {ANYWAY}"
-        )
-        return Stopped(status=Status.SKIPPED, reason=Reason.NOT_REPRODUCIBLE, message=message)
+    reading = stint.gates(Purpose.BEFORE)[0].reading
+    if not reading.lacks or reported(facts) or facts.spec.duty is not Duty.GOAL or facts.history.round.last(Selected):
+        return None
+    if not facts.first_round or facts.history.last(Settled) or facts.history.candidate:
+        return None
+    if stint.need(Prepared).parent and not _on_base(stint):
+        return Start(RunGate(purpose=Purpose.BASE, vouched=False))
+    cause = environment_fault(reading, _on_base(stint))
+    return _environment(f"The gate does not run. {cause} Install it in `prewarm`.", reading) if cause else None
 
-    if not again:
-        last = stint.need(Gated)
-        if last.conclusive or last.purpose is not Purpose.BEFORE:
-            return Start(RunGate(purpose=Purpose.BEFORE, vouched=first.vouched))
-        return _environment(last.reading.infrastructure or "The gate could not run.", last.reading)
-    steady = _still_failing(failing, first.reading, again[0].reading)
+
+def _reproduce(facts: Facts) -> Action | None:
+    stint, selected = facts.history.stint, facts.history.round.last(Selected)
+    first, *again = stint.gates(Purpose.BEFORE)
+    failing, in_trials = targets(facts), set(selected.failing if selected else ())
+    if not (failing or in_trials):
+        prepared = stint.need(Prepared)
+        return nothing_to_repair(prepared.gate, (*(selected.left_out if selected else ()), *prepared.not_run))
+    signatures = {failure.signature for failure in failing}
+    # A trial was the first run of its job, so this one is the rerun.
+    steady = signatures if in_trials and not first.reading.itemised else signatures & in_trials
+    if failing and not steady:
+        if not again:
+            last = stint.need(Gated)
+            if last.conclusive or last.purpose is not Purpose.BEFORE:
+                return Start(RunGate(purpose=Purpose.BEFORE, vouched=first.vouched))
+            return _environment(last.reading.infrastructure or "The gate could not run.", last.reading)
+        steady = _still_failing(failing, first.reading, again[0].reading)
     if not steady:
         message = f"The failure is flaky: it failed once and passed on a rerun of the same commit. {ANYWAY}"
         return _skipped(Reason.FLAKY, message, first.reading)
-
-    if first.matches_ci is False:
+    if first.matches_ci is False and not in_trials:
         return _environment("The gate fails here, but not in the way that it failed in CI.", first.reading)
+    return _inherited(facts, first, steady, selected if in_trials else None) if _has_base(stint) else None
 
-    if _has_base(stint):
-        if not _on_base(stint):
-            return Start(RunGate(purpose=Purpose.BASE, vouched=False))
-        if any(steady <= _signatures(base.reading) for base in stint.gates(Purpose.BASE)):
-            message = f"The base branch already fails in the same way, so mend it there first. {ANYWAY}"
-            return _skipped(Reason.INHERITED, message, first.reading)
-    return None
+
+def _inherited(facts: Facts, first: Gated, steady: set[str], selected: Selected | None) -> Action | None:
+    """A base is blamed only on evidence that it is really red, and never where CI saw it pass."""
+    stint, green_in_ci = facts.history.stint, passed_on_parent(facts)
+    if green_in_ci and (selected or first.matches_ci):
+        return None
+    if not _on_base(stint):
+        return Start(RunGate(purpose=Purpose.BASE, vouched=False))
+    if not any(steady <= _signatures(base.reading) for base in stint.gates(Purpose.BASE)):
+        return None
+    if green_in_ci:
+        return _environment("The gate fails here on the base branch too, where CI passed.", first.reading)
+    if selected and not selected.confirmed and green_in_ci is None:
+        return None
+    message = f"The base branch already fails in the same way, so fix it there first. {ANYWAY}"
+    return _skipped(Reason.INHERITED, message, first.reading)
 
 
 def _has_base(stint: History) -> bool:
     return stint.need(Prepared).fork_point is not None
 
 
-def _on_base(stint: History) -> bool:
-    return any(gated.purpose is Purpose.BASE for gated in stint.all(Gated))
+def _on_base(stint: History) -> Gated | None:
+    return next((gated for gated in stint.since_selection.all(Gated) if gated.purpose is Purpose.BASE), None)
 
 
 def _signatures(reading: Reading) -> set[str]:
@@ -143,7 +206,7 @@ def _names(text: str, failure: Failure) -> bool:
     return any(re.search(rf"(?<!\w){re.escape(each)}(?![\w\[])", text) for each in spellings)
 
 
-def _evidence(reading: Reading) -> Setback:
+def shown(reading: Reading) -> Setback:
     return Setback(
         kind=SetbackKind.RED_GATE,
         message="On the untouched code, the gate showed this.",
@@ -153,7 +216,7 @@ def _evidence(reading: Reading) -> Setback:
 
 
 def _skipped(reason: Reason, message: str, reading: Reading) -> Stopped:
-    return Stopped(status=Status.SKIPPED, reason=reason, message=message, setback=_evidence(reading))
+    return Stopped(status=Status.SKIPPED, reason=reason, message=message, setback=shown(reading))
 
 
 def _environment(cause: str, reading: Reading) -> Stopped:
@@ -161,6 +224,4 @@ def _environment(cause: str, reading: Reading) -> Stopped:
         f"{cause} That is a fault of the environment, so no model was called. "
         f"A change to singular.config.json applies to a new run. {ANYWAY}"
     )
-    return Stopped(
-        status=Status.AWAITING_HUMAN, reason=Reason.INFRASTRUCTURE, message=message, setback=_evidence(reading)
-    )
+    return Stopped(status=Status.AWAITING_HUMAN, reason=Reason.INFRASTRUCTURE, message=message, setback=shown(reading))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from sqlalchemy import bindparam
 from sqlmodel import Session, col, func, select
 
-from singular_engine.model.events import Decided, Moved, Stopped
+from singular_engine.model.events import Decided, Moved, Selected, Stopped
 from singular_engine.model.graph import Why
 from singular_engine.model.host import Presence
 from singular_engine.model.orders import (
@@ -44,6 +44,7 @@ _GATING = {
     Purpose.ORIGINAL_TESTS: "Running the original tests on the new code.",
     Purpose.RED_PROOF: "Running the new tests on the old code.",
     Purpose.MERGE: "Running the gate on the merged tasks.",
+    Purpose.TRIAL: "Trying a CI job on this host.",
 }
 
 _WOKEN = select(TaskRow).where(col(TaskRow.wake_at) <= bindparam("now")).order_by(col(TaskRow.wake_at))
@@ -117,7 +118,7 @@ class Dispatch:
             leased=conditions.leased(session, task, spec, history),
         )
         queued_at, task.wake_at, task.queued_at = task.queued_at, None, None
-        while isinstance(action := self._or_move(advance(facts), task, place), Decided | Stopped | Moved):
+        while isinstance(action := self._or_move(advance(facts), task, place), Selected | Decided | Stopped | Moved):
             entry = ledger.append(session, run, action, task_id=task.id)
             facts = replace(facts, history=History((*facts.history.events, entry)))
             task.untidy = isinstance(action, Stopped) and action.status.finished
@@ -199,6 +200,8 @@ def _doing(order: Order, history: History) -> tuple[Status, str]:
     match order:
         case Prepare():
             return Status.RUNNING, "Fetching the code."
+        case RunGate(purpose=Purpose.TRIAL, on="merge"):
+            return Status.VERIFYING, "Trying the pull request's merge with its base."
         case RunGate():
             return Status.VERIFYING, _GATING[order.purpose]
         case Make():

@@ -12,7 +12,8 @@ from singular_engine.model.events import Event, Interrupted
 from singular_engine.policy.budget import seconds_left
 from singular_engine.policy.facts import Facts
 from singular_engine.shim.job import Command, Exit, Job
-from singular_engine.steps import furnish
+from singular_engine.steps import furnish, project
+from singular_engine.steps.maker_tools import MakerTools
 from singular_engine.steps.site import Attempt, Outcome, Site
 
 LONGEST_TURN = 2 * 3600
@@ -50,25 +51,32 @@ def set_up(site: Site, step: str, commands: Callable[[Site], Sequence[Command]])
     return Outcome(fault) if fault else None
 
 
-def job_for(site: Site, turn: Turn, checkout: Checkout, prompt: str, after: Sequence[Command] = ()) -> Job:
+def job_for(
+    site: Site,
+    turn: Turn,
+    checkout: Checkout,
+    prompt: str,
+    after: Sequence[Command] = (),
+    tools: MakerTools | None = None,
+) -> Job:
     """Only the maker can write its checkout: it is the mount that makes the others read-only, not their CLI."""
     for folder in (turn.home, turn.scratch):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     turn.prompt.write_text(site.clean(prompt), encoding="utf-8")
     launch = providers.launch(turn, site.settings)
-    access, making = furnish.project_access(site, checkout), turn.role is Role.MAKER
+    access, making = tools.access if tools else project.project_access(site, checkout), turn.role is Role.MAKER
     listed = access.network if isinstance(access.network, tuple) else ()
     access = replace(
         access,
-        writable=(turn.scratch, *((checkout.tree, checkout.home) if making else ())),
+        writable=(turn.scratch, *((*access.writable, checkout.home) if making else ())),
         readable=(checkout.tree, *access.readable, turn.prompt, *launch.readable),
         hidden=launch.hidden,
         home=turn.home,
         network=(*listed, *launch.hosts) if launch.hosts and access.network != "public" else access.network,
         cache=access.cache if making else None,
-        services=site.spec.policy.config.services if making else (),
     )
-    agent = site.sandbox.confine(replace(launch.command, keep_going=True), access, site.spool)
+    command = replace(launch.command, keep_going=True)
+    agent = tools.confine(site, command, access) if tools else site.sandbox.confine(command, access, site.spool)
     return site.job([agent, *after], *launch.secrets)
 
 

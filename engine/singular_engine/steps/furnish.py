@@ -1,5 +1,6 @@
 """The commands that bring a checkout to a commit, with its dependencies installed."""
 
+import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -9,15 +10,17 @@ from singular_engine.git import transfer
 from singular_engine.git.checkout import Checkout
 from singular_engine.git.missing import submodule_urls
 from singular_engine.host.access import Access, PackageCache
+from singular_engine.model.gate import Gate
+from singular_engine.model.job import Job
 from singular_engine.shim.job import Command
 from singular_engine.shim.redaction import spellings
+from singular_engine.steps.project import git_data, job_command, longest_command, project_access, project_command
 from singular_engine.steps.site import Site
 
 INSTALL = "install"
 OPTIONAL = "optional-"
 """Starts the name of a command whose failure only leaves something missing, which the gate then shows."""
 
-PROJECT_PROGRAMS = (".venv/bin", "node_modules/.bin")
 _CHORE_SECONDS = 600
 
 # Where installers keep logins: small text files near the top of HOME, and hidden ones near the top of the checkout.
@@ -35,8 +38,9 @@ done
 """
 
 
-def furnish(site: Site, checkout: Checkout, commit: str, prewarm: str | None, *, untouched: bool) -> list[Command]:
+def furnish(site: Site, checkout: Checkout, commit: str, setup: Gate | Job, *, untouched: bool) -> list[Command]:
     """Reuses the checkout's install where it still fits. No agent has had a hand in an `untouched` commit."""
+    prewarm = install_script(setup)
     if _still_installed(checkout, commit, prewarm):
         (checkout.admin / "index.lock").unlink(missing_ok=True)  # of a git that died with an earlier attempt
         checkout.point_at(commit)
@@ -47,17 +51,28 @@ def furnish(site: Site, checkout: Checkout, commit: str, prewarm: str | None, *,
     if prewarm and site.install_secrets and not untouched:
         # An agent's manifest may run anything, so it gets no secrets. The original one fetches what needs them first.
         commands.append(check_out(site, "checkout-original", checkout, site.spec.untouched))
-        first = _install(site, f"{OPTIONAL}install", checkout, prewarm, site.spec.untouched, untouched=True)
+        first = _install(site, f"{OPTIONAL}install", checkout, setup, site.spec.untouched, untouched=True)
         commands += [replace(first, keep_going=True), *_forget_secrets(site, checkout)]
     commands += [check_out(site, "checkout", checkout, commit), *_submodules(site, checkout, commit)]
     if prewarm:
-        commands.append(_install(site, INSTALL, checkout, prewarm, commit, untouched))
+        commands.append(_install(site, INSTALL, checkout, setup, commit, untouched))
         commands += _forget_secrets(site, checkout) if untouched else ()
         commands.append(check_out(site, "restore", checkout, commit))  # an install may rewrite a lock file
     elif len(commands) == 1:  # nothing is installed, and the next use checks out again whatever became of this one
         checkout.record_nothing(commit)
         return commands
     return [*commands, checkout.recording("record", commit)]
+
+
+def install_script(setup: Gate | Job) -> str | None:
+    if isinstance(setup, Gate):
+        return setup.prewarm
+    return "\n".join(f"(cd {shlex.quote(step.cwd or '.')}\n{step.run}\n)" for step in setup.install) or None
+
+
+def cache_for(site: Site, commit: str) -> PackageCache:
+    """Only code from the default branch fills it."""
+    return PackageCache(site.workspace.cache, writable=site.spec.trusted_head and commit == site.spec.untouched)
 
 
 def fits(checkout: Checkout, installed_at: str, commit: str, prewarm: str | None) -> bool:
@@ -95,40 +110,6 @@ def git_in(
     return site.sandbox.confine(command, access, site.spool)
 
 
-def git_data(site: Site, checkout: Checkout) -> tuple[Path, ...]:
-    """What must be mounted read-only for `git diff` and `git log` to work in a checkout."""
-    return (checkout.tree / ".git", site.workspace.objects.folder, site.workspace.mirror.folder / "objects")
-
-
-def project_access(site: Site, checkout: Checkout) -> Access:
-    """What the repository's own commands may reach."""
-    return Access(
-        writable=(checkout.tree,),
-        readable=git_data(site, checkout),
-        home=checkout.home,
-        network=site.spec.policy.config.network,
-        toolchains=True,
-        cache=PackageCache(site.workspace.cache),
-    )
-
-
-def project_command(site: Site, command: Command, checkout: Checkout, access: Access) -> Command:
-    """One of the repository's own shell commands. `command.argv` holds just its text."""
-    argv = (site.sandbox.bash, "-e", "-o", "pipefail", "-c", *command.argv)
-    env = {"CI": "true", **site.spec.policy.config.env, **command.env}
-    confined = site.sandbox.confine(replace(command, argv=argv, env=env), access, site.spool)
-    folders = dict.fromkeys(
-        Path(top, programs) for top in (command.cwd, checkout.tree) for programs in PROJECT_PROGRAMS
-    )
-    return replace(confined, env={**confined.env, "PATH": ":".join((*map(str, folders), confined.env["PATH"]))})
-
-
-def longest_command(site: Site) -> float:
-    """In seconds. No one command may outlast the whole run's budget."""
-    policy = site.spec.policy
-    return 60 * min(policy.config.gate_minutes, policy.recipe.max_minutes or policy.config.gate_minutes)
-
-
 def _still_installed(checkout: Checkout, commit: str, prewarm: str | None) -> bool:
     install = checkout.install()
     if install is None or not fits(checkout, install.commit, commit, prewarm):
@@ -137,11 +118,13 @@ def _still_installed(checkout: Checkout, commit: str, prewarm: str | None) -> bo
     return not checkout.built_from(install, [change.path for change in changes]) and checkout.sweep(install, commit)
 
 
-def _install(site: Site, name: str, checkout: Checkout, prewarm: str, commit: str, untouched: bool) -> Command:
-    cache = PackageCache(site.workspace.cache, writable=site.spec.trusted_head and commit == site.spec.untouched)
+def _install(site: Site, name: str, checkout: Checkout, setup: Gate | Job, commit: str, untouched: bool) -> Command:
     secrets = site.install_secrets if untouched else {}
-    command = Command(name, (prewarm,), str(checkout.tree), longest_command(site), secrets)
-    return project_command(site, command, checkout, replace(project_access(site, checkout), cache=cache))
+    command = Command(name, (install_script(setup) or "",), str(checkout.tree), longest_command(site), secrets)
+    access = replace(project_access(site, checkout), cache=cache_for(site, commit))
+    if isinstance(setup, Job):
+        return job_command(site, command, checkout, access, setup, "install", commit)
+    return project_command(site, command, checkout, access, setup.tools)
 
 
 def _forget_secrets(site: Site, checkout: Checkout) -> Iterator[Command]:

@@ -33,13 +33,14 @@ def inspected(attempt: Attempt, made: Made) -> Made:
     sides, known = (changes, old, new, prepared.gate), tests_before(attempt)
     edited = originals.edited_tests(*sides, known_tests=known)
     origin = objects.files(prepared.fork_point) if prepared.fork_point else None
+    bumped = objects.files(prepared.commit if prepared.merged else site.spec.head)
     tests_diff = objects.diff(prepared.commit, made.commit, edited[:200]) if edited else ""
     clashed = any(earlier.conflicts for earlier in attempt.history.all(Made))
     findings = {
         "changes": changes,
         "protected": protected(paths, site.spec.policy.recipe.readonly, fixed, old.links),
         "secrets": tuple(_secrets(site, changes, old, new)),
-        "reverted_bumps": reverted_bumps(changes, origin, objects.files(site.spec.head), new) if origin else (),
+        "reverted_bumps": reverted_bumps(changes, origin, bumped, new) if origin else (),
         "edited_tests": edited,
         "tests_diff": shortened(site.clean(spelt_out(tests_diff)), _TESTS_DIFF),
         "touches_tests": bool(originals.original_tests(*sides, known_tests=known).paths),

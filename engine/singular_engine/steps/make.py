@@ -14,7 +14,7 @@ from singular_engine.model.orders import Make
 from singular_engine.policy.facts import Facts
 from singular_engine.policy.history import History
 from singular_engine.shim.job import Command, Exit, Job
-from singular_engine.steps import agent_turn, committing, documents, furnish
+from singular_engine.steps import agent_turn, committing, documents, furnish, maker_tools, project
 from singular_engine.steps.site import Attempt, Outcome, Site
 from singular_engine.text import shortened, spelt_out
 
@@ -56,8 +56,10 @@ def plan(attempt: Attempt, order: Make) -> Job | Outcome:
         script=True,
     )
     resumed = turn.conversation is not None
-    prompt = prompts.for_maker(Facts(site.spec, attempt.history), order.setback, resumed, _lost_work(attempt))
-    return agent_turn.job_for(site, turn, checkout, prompt, [after])
+    tools = maker_tools.for_checkout(site, checkout, attempt.history.need(Prepared))
+    facts = Facts(site.spec, attempt.history)
+    prompt = prompts.for_maker(facts, order.setback, resumed, _lost_work(attempt), tools.scripts)
+    return agent_turn.job_for(site, turn, checkout, prompt, [after], tools)
 
 
 def conclude(attempt: Attempt, order: Make, ending: Exit | None) -> Outcome:
@@ -100,8 +102,11 @@ def _worktree(site: Site, history: History) -> list[Command]:
     if (checkout.admin / "ready").exists() and checkout.root.exists():
         return []
     checkout.remove()
-    start, prewarm = prepared.commit, prepared.gate.prewarm
-    commands = furnish.furnish(site, checkout, start, prewarm, untouched=start == site.spec.untouched)
+    start, setup = prepared.commit, maker_tools.setup_of(prepared.gate)
+    project.install_toolchains(site, prepared.gate)
+    commands = furnish.furnish(
+        site, checkout, start, setup, untouched=start == site.spec.untouched or bool(prepared.merged)
+    )
     # An install that fails may be the very thing that the maker must mend.
     commands = [replace(each, keep_going=True) if each.name == furnish.INSTALL else each for each in commands]
     script = f'{_RESUME if kept else ""}: > "$GIT_DIR/ready"'

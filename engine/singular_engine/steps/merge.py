@@ -9,6 +9,7 @@ from singular_engine.model.orders import Merge
 from singular_engine.model.run import Reason
 from singular_engine.shim.job import Exit, Job
 from singular_engine.steps import prepare
+from singular_engine.steps.candidates import Candidates
 from singular_engine.steps.checkpoints import restoration
 from singular_engine.steps.site import Attempt, Outcome, Site
 from singular_engine.text import inert_line
@@ -32,6 +33,7 @@ def conclude(attempt: Attempt, order: Merge, ending: Exit | None) -> Outcome:
 def _merge(attempt: Attempt, order: Merge) -> Outcome:
     site, objects = attempt.site, attempt.site.workspace.objects
     objects.create(borrowing=site.workspace.mirror)
+    prepare.name_commits(site, order.onto)
     cars, tip = {car.task: car for car in site.spec.cars}, order.onto
     merged: list[Car] = []
     conflicts: dict[str, tuple[str, ...]] = {}
@@ -63,7 +65,7 @@ def _gate(site: Site, cars: list[Car], commit: str) -> tuple[Gate, bool]:
     """The project's gate with the commands that the merged tasks name for themselves, and whether it has only those."""
     own = [GateCommand(run=command) for command in dict.fromkeys(car.own_command for car in cars) if command]
     try:
-        gate = prepare.own_gate(site, commit)
+        gate = Candidates(site, commit).own_gate()
     except ConfigurationError:  # the project has none, or none yet
         if not (own := own or [command for car in site.spec.cars[:1] for command in car.gate.commands]):
             raise

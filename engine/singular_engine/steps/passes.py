@@ -73,7 +73,16 @@ def _wanted(attempt: Attempt, order: Order) -> Path | None:
 
 def _file(site: Site, gate: Gate, tree: str) -> Path:
     policy = site.spec.policy
-    terms = (site.run_id, tree, gate.commands, gate.prewarm, policy.config, policy.baseline, site.settings.sandbox)
+    terms = (
+        site.run_id,
+        tree,
+        gate.commands,
+        gate.prewarm,
+        gate.tools,
+        policy.config,
+        policy.baseline,
+        site.settings.sandbox,
+    )
     return site.workspace.work / "passes" / hashlib.sha256(ascii(terms).encode()).hexdigest()
 
 

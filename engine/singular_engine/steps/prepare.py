@@ -1,23 +1,27 @@
 """Fetches the code, chooses the gate and the agents, and looks for every obstacle that can be known for free."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from singular_engine.agents.choice import NoProviderError, choose, obstacle
 from singular_engine.errors import ConfigurationError
 from singular_engine.git import transfer
 from singular_engine.git.workspace import checkouts_folder
 from singular_engine.model.agent import Agent
-from singular_engine.model.events import Blocked, FollowedUp, Made, Prepared, Settled
+from singular_engine.model.events import Blocked, FollowedUp, Made, Prepared, Selected, Settled
 from singular_engine.model.gate import Gate
 from singular_engine.model.orders import Prepare
-from singular_engine.model.run import CiFailure, Reason
+from singular_engine.model.run import CiFailure, Duty, Reason
+from singular_engine.policy.facts import Facts
 from singular_engine.policy.history import History
-from singular_engine.recipes.detect import resolve_gate
+from singular_engine.policy.triage import reported
 from singular_engine.shim.files import remove_tree
 from singular_engine.shim.job import Command, Exit, Job
-from singular_engine.steps import runners
+from singular_engine.steps import furnish, runners
+from singular_engine.steps.candidates import Candidates, Found
 from singular_engine.steps.checkpoints import restoration
 from singular_engine.steps.site import Attempt, Outcome, Site
+from singular_engine.text import inert_line
 
 RETRY = "Retry the run once that is mended; nothing was spent."
 
@@ -30,21 +34,31 @@ def plan(attempt: Attempt, order: Prepare) -> Job | Outcome:
         return Outcome(Blocked(reason=Reason.NOT_DELIVERABLE, message=f"{problem} {RETRY}"))
     remove_tree(checkouts_folder(site.workspace.folder))  # a retry often follows a repair of the host
     followed = attempt.history.last(FollowedUp)
-    commits = (spec.head, spec.untouched, followed.head if followed else None, spec.base, spec.policy_commit)
+    starts = (spec.head, spec.untouched, followed.head if followed else None)
+    commits = (*starts, spec.base, spec.policy_commit, spec.default_tip)
     kept = (each.commit for each in (attempt.history.last(Made), attempt.history.last(Settled)) if each)
     site.workspace.mirror.create()
     missing = restoration(attempt, (*commits, _earlier_start(attempt.history)), kept)
-    return fetching(site, *missing.remote, branch=_moving_base(attempt), then=missing.commands)
+    return fetching(
+        site, *missing.remote, branch=_moving_base(attempt), then=missing.commands, tags=spec.duty is Duty.GOAL
+    )
 
 
 def conclude(attempt: Attempt, order: Prepare, ending: Exit | None) -> Outcome:
     site, spec = attempt.site, attempt.site.spec
-    if fault := site.mishap("prepare", ending):
+    if fault := site.mishap("prepare", ending, furnish.OPTIONAL):
         return Outcome(fault)
-    objects, commit = site.workspace.objects, _start(attempt)
+    objects = site.workspace.objects
     objects.create(borrowing=site.workspace.mirror)
+    selected = attempt.history.round.last(Selected)
+    merged = spec.base if selected and selected.merge else None
+    commit = (_merge(attempt) if merged else None) or _start(attempt)
+    fork_point = merged or (objects.fork_point(spec.head, spec.base) if spec.base else None)
+    parent = fork_point or objects.parent_of(commit)
+    name_commits(site, commit)
     try:
-        gate = _with_failed_steps(own_gate(site, spec.head), _ci_failures(spec.ci, attempt.history))
+        found = _gates(attempt, parent, fork_point)
+        gate = _with_failed_steps(found.gate, _ci_failures(spec.ci, attempt.history))
         maker, checker = _agents(attempt)
         maker, checker = runners.placed(site, maker), checker and runners.placed(site, checker)
     except ConfigurationError as error:
@@ -60,26 +74,68 @@ def conclude(attempt: Attempt, order: Prepare, ending: Exit | None) -> Outcome:
         checker=checker,
         commit=commit,
         tree=objects.tree_of(commit),
-        fork_point=objects.fork_point(spec.head, spec.base) if spec.base else None,
+        fork_point=fork_point,
+        parent=parent,
+        merged=merged,
+        options=found.options,
+        to_install=tuple(str(tool) for tool in gate.tools + gate.job_tools if site.toolchains.lacks(tool)),
+        not_run=tuple(map(site.clean, found.not_run)),
         sandboxed=site.settings.sandbox != "none"
         and all(each.sandboxed for each in attempt.history.stint.all(Prepared)),
     )
     return Outcome(prepared)
 
 
-def fetching(site: Site, *commits: str | None, branch: str | None = None, then: Sequence[Command] = ()) -> Job:
-    site.workspace.mirror.create()
+def fetching(
+    site: Site, *commits: str | None, branch: str | None = None, then: Sequence[Command] = (), tags: bool = False
+) -> Job:
+    mirror = site.workspace.mirror
+    mirror.create()
     source = site.remote.source()
     named = {branch: _base_ref(site)} if branch else {}
-    fetch = transfer.fetch("fetch", site.workspace.mirror, source, list(filter(None, commits)), named)
-    return site.job([fetch, *then], *transfer.secrets_of(source))
+    commands = [transfer.fetch("fetch", mirror, source, list(filter(None, commits)), named)]
+    if tags:  # versions are derived from them, and a gate that finds none says so itself
+        commands.append(replace(transfer.fetch_tags(f"{furnish.OPTIONAL}fetch-tags", mirror, source), keep_going=True))
+    return site.job([*commands, *then], *transfer.secrets_of(source))
 
 
-def own_gate(site: Site, otherwise: str) -> Gate:
-    """Detected from the trusted commit, where there is one, so that a branch cannot choose what judges it."""
-    policy = site.spec.policy
-    files = site.workspace.objects.files(site.spec.policy_commit or otherwise)
-    return resolve_gate(policy.recipe.verify, policy.config, files)
+def name_commits(site: Site, commit: str) -> None:
+    """Scripts compare with `origin/main` and describe the commit by its tags."""
+    spec, objects, branches = site.spec, site.workspace.objects, {}
+    if trigger := spec.trigger:
+        default = spec.policy_commit or spec.default_tip or spec.head
+        tips = {trigger.branch: spec.head, trigger.default_branch: default, trigger.base_branch: spec.base}
+        branches = {name: tip for name, tip in tips.items() if name and tip}
+    objects.name_commits(site.workspace.mirror, commit, branches)
+
+
+def _gates(attempt: Attempt, parent: str | None, fork_point: str | None) -> Found:
+    """A gate is chosen once in a round, and a later round may add to it."""
+    spec, history = attempt.site.spec, attempt.history
+    facts, selected = Facts(spec, history), history.last(Selected)
+    if selected and selected in history.round:
+        return Found(selected.gate, not_run=history.need(Prepared).not_run)
+    moved_on = facts.first_round and facts.recipe.require_failure and fork_point not in (None, spec.base)
+    merge = _merge(attempt) if moved_on and not history.candidate else None
+    serving = selected.gate if selected else None
+    candidates = Candidates(attempt.site, spec.head)
+    if history.candidate or not (facts.first_round or reported(facts)):
+        return Found(serving or candidates.own_gate())
+    return candidates.find(
+        reported(facts), parent, merge, serving or (None if facts.first_round else candidates.own_gate())
+    )
+
+
+def _merge(attempt: Attempt) -> str | None:
+    """Of a pull request with its base, or None if they conflict. Every host makes the same commit."""
+    spec, objects = attempt.site.spec, attempt.site.workspace.objects
+    assert spec.base
+    tree, conflicts = objects.merge(spec.head, spec.base)
+    if conflicts or tree == objects.tree_of(spec.head):
+        return None
+    subject = inert_line(f"Merge {spec.trigger.base_branch if spec.trigger else 'the base branch'}", 72)
+    message, when = f"{subject}\n\nSingular-Run: {attempt.site.run_id}\n", attempt.history.events[0].at
+    return objects.commit(tree, spec.head, message, spec.author, when, merging=spec.base)
 
 
 def _moving_base(attempt: Attempt) -> str | None:

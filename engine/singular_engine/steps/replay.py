@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from singular_engine.errors import SingularError
 from singular_engine.git.objects import Objects
@@ -17,7 +18,8 @@ from singular_engine.remote import Remote
 from singular_engine.settings import Settings
 from singular_engine.shim.files import remove_tree
 from singular_engine.shim.job import Exit, Job
-from singular_engine.steps import furnish, prepare, trial
+from singular_engine.steps import furnish, prepare, project, trial
+from singular_engine.steps.candidates import Candidates
 from singular_engine.steps.site import Site
 from singular_engine.steps.trial import Shown, Trial
 
@@ -37,11 +39,13 @@ def scratch_site(state: State, settings: Settings, spec: RunSpec, remote: Remote
 
 def fetch_gate(site: Site) -> Gate:
     """Fetches the spec's head, and finds the repository's own gate."""
-    fetching = site.earlier
-    if fault := fetching.mishap("fetch", _run(fetching.spool, prepare.fetching(fetching, site.spec.head))):
+    spec, fetching = site.spec, replace(site, spool=Spool(site.spool.folder / "fetch"))
+    job = prepare.fetching(fetching, spec.head, spec.default_tip, tags=True)
+    if fault := fetching.mishap("fetch", _run(fetching.spool, job), furnish.OPTIONAL):
         raise SingularError(fault.message)
     site.workspace.objects.create(borrowing=site.workspace.mirror)
-    return prepare.own_gate(site, site.spec.head)
+    prepare.name_commits(site, spec.head)
+    return Candidates(site, spec.head).own_gate()
 
 
 def gate_head(site: Site, gate: Gate) -> Shown:
@@ -54,11 +58,12 @@ def gate_kept(site: Site, kept: Objects, gate: Gate, commit: str, tree: str) -> 
         raise SingularError(f"The tree {tree} is no longer in {kept.folder}, so it cannot be replayed.")
     site.workspace.objects.create(borrowing=site.workspace.mirror)
     site.workspace.objects.copy_from(kept, commit)
+    prepare.name_commits(site, commit)
     return _try(site, gate, commit, vouched=True)
 
 
 def _try(site: Site, gate: Gate, commit: str, vouched: bool) -> Shown:
-    timeout, untouched = furnish.longest_command(site), commit == site.spec.untouched
+    timeout, untouched = project.longest_command(site), commit == site.spec.untouched
     planned = Trial(
         gate=gate, commands=gate.commands, commit=commit, untouched=untouched, vouched=vouched, timeout=timeout
     )

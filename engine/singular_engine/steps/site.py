@@ -20,6 +20,7 @@ from singular_engine.model.host import Checkpoint, Log
 from singular_engine.model.run import RunSpec
 from singular_engine.policy.history import History
 from singular_engine.remote import Remote
+from singular_engine.sandbox.toolchains import Toolchains
 from singular_engine.settings import Settings
 from singular_engine.shim.job import Command, Exit, Job
 from singular_engine.text import cleaned
@@ -73,6 +74,10 @@ class Site:
     @cached_property
     def secrets(self) -> tuple[str, ...]:
         return (*self.host_secrets, *self.sandbox.secrets(), *self.install_values)
+
+    @cached_property
+    def toolchains(self) -> Toolchains:
+        return Toolchains(self.settings)
 
     @property
     def earlier(self) -> "Site":

@@ -1,21 +1,24 @@
 """One run of a gate's commands on one commit, in a checkout that no agent can write."""
 
 import os
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from singular_engine.gates.reading import CommandRun, read_gate, read_install
 from singular_engine.gates.reports import report_env
+from singular_engine.git.checkout import Checkout
 from singular_engine.git.missing import missing
 from singular_engine.model.agent import Fault
 from singular_engine.model.base import Frozen
 from singular_engine.model.events import Interrupted
-from singular_engine.model.gate import Baseline, Gate, GateCommand, GateOutcome, Inventory, Reading
+from singular_engine.model.gate import Baseline, Failure, Gate, GateCommand, GateOutcome, Inventory, Reading
+from singular_engine.model.job import Job as CiJob
 from singular_engine.shim.job import Command, Exit, Job
-from singular_engine.steps import furnish
+from singular_engine.steps import furnish, project
 from singular_engine.steps.site import Site
 
 _GATE = "gate-"
+_REWRITTEN = f"{furnish.OPTIONAL}rewritten"
 _NAMED = 5
 
 
@@ -36,39 +39,44 @@ class Shown(Frozen):
     log: Path | None = None  # of the first command that failed, or else of the last
 
 
+@dataclass(frozen=True)
+class _Place:
+    """A checkout, and the gate's commands that run in it, by their numbers."""
+
+    checkout: Checkout
+    setup: Gate | CiJob
+    commands: dict[int, GateCommand]
+    suffix: str = ""  # of the names of the host's commands there
+
+
 def plan(site: Site, trial: Trial) -> Job:
-    checkout, config = site.workspace.checkout("gate"), site.spec.policy.config
-    commands = furnish.furnish(site, checkout, trial.commit, trial.gate.prewarm, untouched=trial.untouched)
-    files, access = site.workspace.objects.files(trial.commit), furnish.project_access(site, checkout)
-    coverage = site.spec.policy.recipe.require_coverage_gain
-    for number, each in enumerate(trial.commands):
-        reports = _reports(site, number)
-        env = {**each.env, **report_env(reports, each, config.env, files, coverage=coverage)}
-        cwd = str(checkout.tree / each.cwd)
-        command = Command(f"{_GATE}{number}", (each.run,), cwd, trial.timeout, env, keep_going=True)
-        reach = replace(access, writable=(*access.writable, reports), services=config.services)
-        commands.append(furnish.project_command(site, command, checkout, reach))
-    commands.append(furnish.git_in(site, f"{furnish.OPTIONAL}rewritten", checkout, "ls-files", "-z", "--modified"))
+    gate = _running(trial)
+    project.install_toolchains(site, gate)
+    if project.toolchain_problem(site, gate.job_tools):
+        return site.job([])
+    commands = []
+    for place in _places(site, trial):
+        before = furnish.furnish(site, place.checkout, trial.commit, place.setup, untouched=trial.untouched)
+        after = furnish.git_in(site, _REWRITTEN, place.checkout, "ls-files", "-z", "--modified")
+        *before, after = (replace(each, name=each.name + place.suffix) for each in (*before, after))
+        commands += [*before, *(_command(site, trial, place, number) for number in place.commands), after]
     return site.job(commands)
 
 
 def conclude(site: Site, trial: Trial, ending: Exit | None) -> Shown | Interrupted:
+    places = _places(site, trial)
     if fault := site.mishap("gate", ending, _GATE, furnish.INSTALL, furnish.OPTIONAL):
-        if fault.fault is Fault.OUTAGE:  # it lacks a submodule, and would be used again as it is
-            site.workspace.checkout("gate").remove()
+        for place in places if fault.fault is Fault.OUTAGE else ():  # it lacks a submodule, and would be used again
+            place.checkout.remove()
         return fault
     assert ending
+    if not ending.commands:
+        cause = project.toolchain_problem(site, _running(trial).job_tools) or "A toolchain was not installed in time."
+        return Shown(reading=Reading(outcome=GateOutcome.INCONCLUSIVE, infrastructure=cause))
     lacking = missing(site.workspace.objects, trial.commit)
     if len(lacking) > _NAMED:
         lacking[_NAMED:] = [f"{len(lacking) - _NAMED} more"]
-    install = ending.commands.get(furnish.INSTALL)
-    if install and not install.ok:
-        log = site.spool.stdout(furnish.INSTALL)
-        shown = Shown(
-            reading=read_install(trial.gate.prewarm or "", install, log, untouched=not trial.vouched), log=log
-        )
-    else:
-        shown = _read(site, trial, ending)
+    shown = _failed_install(site, trial, places, ending) or _read(site, trial, places, ending)
     reading = shown.reading
     if lacking and not trial.vouched and not reading.outcome.green:
         cause = f"The gate fails, and the checkout lacks {', '.join(lacking)}, which Singular could not fetch."
@@ -79,6 +87,10 @@ def conclude(site: Site, trial: Trial, ending: Exit | None) -> Shown | Interrupt
     if refused and reading.infrastructure and not lacking:  # the log shows only that the network failed, not why
         cause = f"The sandbox refused a connection that the gate needs: {refused[0].rstrip('.')}."
         reading = reading.model_copy(update={"infrastructure": cause})
+    if problem := project.toolchain_problem(site, _running(trial).tools):
+        named = {"infrastructure": f"{problem} {reading.infrastructure}"} if reading.infrastructure else {}
+        notes = (*reading.notes, f"{problem} The gate ran with what is on PATH.")
+        reading = reading.model_copy(update={"notes": notes, **named})
     return shown.model_copy(update={"reading": reading, "missing": tuple(map(site.clean, lacking))})
 
 
@@ -89,23 +101,79 @@ def baseline_for(site: Site, gate: Gate) -> Baseline | None:
     return baseline if baseline and any(start.sha256 == baseline.command_sha256 for start in starts) else None
 
 
-def _read(site: Site, trial: Trial, ending: Exit) -> Shown:
-    checkout, policy = site.workspace.checkout("gate"), site.spec.policy
+def _running(trial: Trial) -> Gate:
+    own = any(command.job is None for command in trial.commands)
+    return trial.gate.model_copy(update={"commands": trial.commands, "tools": trial.gate.tools if own else ()})
+
+
+def _places(site: Site, trial: Trial) -> list[_Place]:
+    """The project's own commands share one. Each job has its own, and runs after the jobs that it needs."""
+    own = [command for command in trial.commands if command.job is None]
+    places = [_Place(site.workspace.checkout("gate"), trial.gate, dict(enumerate(own)))] if own else []
+    jobs: dict[str, CiJob] = {}
+    for job in (each for wanted in _running(trial).jobs for each in wanted.with_needs()):
+        # A job that another needs keeps the steps that upload its artifacts, so that copy of it is the one to run.
+        jobs[job.title] = max(jobs.get(job.title, job), job, key=lambda each: len(each.steps))
+    for number, job in enumerate(jobs.values(), len(own)):
+        places.append(_Place(project.checkout_for(site, job), job, {number: GateCommand.of_job(job)}, f"-job{number}"))
+    return places
+
+
+def _command(site: Site, trial: Trial, place: _Place, number: int) -> Command:
+    each, checkout, policy = place.commands[number], place.checkout, site.spec.policy
+    reports, files = _reports(site, number), site.workspace.objects.files(trial.commit)
+    asking = report_env(
+        reports, each, {} if each.job else policy.config.env, files, coverage=policy.recipe.require_coverage_gain
+    )
+    command = Command(f"{_GATE}{number}", (each.run,), str(checkout.tree / each.cwd), trial.timeout, keep_going=True)
+    access = project.project_access(site, checkout)
+    access = replace(access, writable=(*access.writable, reports), services=policy.config.services)
+    if each.job is None:
+        command = replace(command, env={**each.env, **asking})
+        return project.project_command(site, command, checkout, access, trial.gate.tools)
+    # A job's checks may well install too, as tox does.
+    access = replace(access, cache=furnish.cache_for(site, trial.commit))
+    command = replace(
+        command, env={name: value for given in trial.commands if given.job for name, value in given.env.items()}
+    )
+    return project.job_command(site, command, checkout, access, each.job, "check", trial.commit, asking)
+
+
+def _failed_install(site: Site, trial: Trial, places: list[_Place], ending: Exit) -> Shown | None:
+    for place in places:
+        if (ended := ending.commands.get(name := furnish.INSTALL + place.suffix)) and not ended.ok:
+            log, script = site.spool.stdout(name), furnish.install_script(place.setup) or ""
+            job = place.setup if isinstance(place.setup, CiJob) else None
+            return Shown(reading=read_install(script, ended, log, untouched=not trial.vouched, job=job), log=log)
+    return None
+
+
+def _read(site: Site, trial: Trial, places: list[_Place], ending: Exit) -> Shown:
+    policy = site.spec.policy
     runs = [
-        CommandRun(each, ending.commands[f"{_GATE}{n}"], site.spool.stdout(f"{_GATE}{n}"), _reports(site, n))
-        for n, each in enumerate(trial.commands)
+        CommandRun(
+            each,
+            ending.commands[f"{_GATE}{number}"],
+            site.spool.stdout(f"{_GATE}{number}"),
+            _reports(site, number),
+            *((place.checkout.tree, place.checkout.written(trial.commit)) if each.job else (None, ())),
+        )
+        for place in places
+        for number, each in place.commands.items()
     ]
+    own = site.workspace.checkout("gate")
     baseline = baseline_for(site, trial.gate)
     reading, inventory = read_gate(
         runs,
-        checkout.tree,
-        checkout.written(trial.commit),
-        baseline=baseline,
+        own.tree,
+        own.written(trial.commit) if any(run.checkout is None for run in runs) else (),
+        baseline=_with_excused(baseline, trial.gate),
         untouched=not trial.vouched,
-        has_services=bool(policy.config.services),
+        has_services=bool(policy.config.services or any(job.services for job in trial.gate.jobs)),
         secrets=site.secrets,
     )
-    listed = site.spool.stdout(f"{furnish.OPTIONAL}rewritten").read_bytes().split(b"\0")[:-1]
+    outputs = (site.spool.stdout(_REWRITTEN + place.suffix).read_bytes() for place in places)
+    listed = dict.fromkeys(path for output in outputs for path in output.split(b"\0")[:-1])
     rewritten = tuple(site.clean(os.fsdecode(path)) for path in listed)
     notes = list(reading.notes)
     if rewritten:
@@ -116,6 +184,13 @@ def _read(site: Site, trial: Trial, ending: Exit) -> Shown:
     log = next((run.log for run in runs if not run.ended.ok), runs[-1].log if runs else None)
     reading = reading.model_copy(update={"notes": tuple(notes)})
     return Shown(reading=reading, inventory=inventory, rewritten=rewritten, log=log)
+
+
+def _with_excused(baseline: Baseline | None, gate: Gate) -> Baseline | None:
+    if not gate.excused:
+        return baseline
+    failures = (*(baseline.failures if baseline else ()), *(Failure(signature=each) for each in gate.excused))
+    return Baseline(command_sha256=gate.sha256, failures=failures, sha256="")
 
 
 def _reports(site: Site, number: int) -> Path:

@@ -1,6 +1,7 @@
 """What agents are told. Text from a user, a log or another agent appears only inside a fence, as data."""
 
 import shlex
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 
@@ -18,7 +19,9 @@ from singular_engine.policy.triage import targets
 from singular_engine.text import as_rendered, fenced
 
 
-def for_maker(facts: Facts, setback: Setback | None, resumed: bool, lost_work: str = "") -> str:
+def for_maker(
+    facts: Facts, setback: Setback | None, resumed: bool, lost_work: str = "", job_scripts: Mapping[str, str] = {}
+) -> str:
     """A conversation that is resumed has been told the task already, unless a person has since added to it."""
     history = facts.history
     before = history.stint.gates(Purpose.BEFORE)
@@ -28,6 +31,7 @@ def for_maker(facts: Facts, setback: Setback | None, resumed: bool, lost_work: s
         brief=resumed and setback is not None and history.stint.turns > 0,
         setback=setback,
         lost_work=lost_work,
+        job_scripts=job_scripts,
         kept=history.candidate,
         before=before[0].reading if before else None,
         failing=targets(facts),

@@ -1,0 +1,77 @@
+"""The evidence rule: whether our copy of a job can be trusted.
+
+A copy often differs from the real job in ways that no list could foresee. So it is trusted only when it fails here
+as it failed in CI, or passes here on another commit. One that is not trusted blames no branch, vetoes no fix and
+costs no turn.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from singular_engine.model.events import Gated
+from singular_engine.model.gate import Comparison, Reading
+
+OnParent = Callable[[], Gated | None]
+"""The same trial on the parent commit, or None when there is no parent. It costs a run, so it is asked for last."""
+
+
+@dataclass(frozen=True)
+class Trusted:
+    """The failure here is the code's."""
+
+    trial: Gated
+    confirmed: bool  # by CI's log, or by a pass on another commit; otherwise only nothing speaks against it
+    excused: frozenset[str] = frozenset()  # tests that fail only on this host
+
+    @property
+    def failing(self) -> frozenset[str]:
+        return frozenset(failure.signature for failure in self.trial.reading.failures) - self.excused
+
+
+@dataclass(frozen=True)
+class Untrusted:
+    why: str  # a clause that follows "because"
+
+
+def weigh(red: Gated, on_parent: OnParent, ci_passed_parent: bool | None, is_pull: bool) -> Trusted | Untrusted:
+    """Judges a job that failed in CI, and that is not green here either."""
+    comparison, reading = red.comparison or Comparison(), red.reading
+    if comparison.verdict == "same":
+        excused = _only_here(red, comparison, on_parent) if ci_passed_parent is not False else frozenset()
+        if red.conclusive or excused:
+            return Trusted(red, confirmed=True, excused=excused)
+    parent = None if red.missing else on_parent()
+    if parent and parent.reading.outcome.green and ci_passed_parent is not False:
+        # A failure that only this host meets, such as a new test that needs the network, is not the one to repair.
+        if comparison.verdict == "same" or (red.conclusive and (comparison.verdict != "different" or ci_passed_parent)):
+            return Trusted(red, confirmed=True)
+        if comparison.verdict == "unknown":
+            return Trusted(red, confirmed=True)
+    if cause := environment_fault(reading, parent):
+        return Untrusted(f"it cannot run here. {cause}")
+    if parent and ci_passed_parent and not parent.reading.outcome.green:
+        return Untrusted("it also fails here on a commit where it passed in CI")
+    if comparison.verdict == "different" or (comparison.verdict == "unconfirmed" and parent):
+        return Untrusted("it fails here, but not as it failed in CI")
+    if is_pull and ci_passed_parent is None:
+        return Untrusted("it fails here on the base too, and CI's records do not show that either failure is real")
+    return Trusted(red, confirmed=False)
+
+
+def environment_fault(reading: Reading, parent: Gated | None) -> str | None:
+    """A module that is missing on this commit alone is the commit's fault. One that was missing before is ours."""
+    if reading.infrastructure:
+        return reading.infrastructure
+    if reading.lacks and (parent is None or parent.reading.lacks or not parent.conclusive):
+        before = ", on this commit and on its parent" if parent else ""
+        return f"It stops for want of the module `{reading.lacks}` before any test passes{before}."
+    return None
+
+
+def _only_here(red: Gated, comparison: Comparison, on_parent: OnParent) -> frozenset[str]:
+    """The tests that CI does not blame, and that failed here before this commit too."""
+    parent = on_parent() if comparison.unnamed else None
+    if parent is None:
+        return frozenset()
+    excused = frozenset(comparison.unnamed) & {failure.signature for failure in parent.reading.failures}
+    return excused if len(excused) < len(red.reading.failures) else frozenset()

@@ -1,0 +1,157 @@
+"""Finds what could be a run's gate: the project's own commands, and the jobs of its workflows."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from singular_engine.ecosystems.versions import tools_for
+from singular_engine.errors import ConfigurationError
+from singular_engine.gates.manifests import is_manifest
+from singular_engine.git.neighbours import neighbours
+from singular_engine.model.files import Files
+from singular_engine.model.gate import Candidate, Gate, GateCommand, Options
+from singular_engine.model.job import FailedJob, Job, Trigger
+from singular_engine.model.run import CiFailure, Duty
+from singular_engine.policy.selection import MOST_TRIED, not_run
+from singular_engine.recipes.detect import resolve_gate
+from singular_engine.steps.site import Site
+from singular_engine.text import inert_line, some
+from singular_engine.workflows import jobs
+
+MOST_GUARDS = 2  # test jobs that passed in CI, of which one joins a gate that would otherwise run no tests
+
+# Checks that a project may have set up apart from its workflows, by the file that shows it.
+_OTHER_CHECKS = {".pre-commit-config.yaml": "pre-commit", "tox.ini": "tox", "tox.toml": "tox", "noxfile.py": "nox"}
+
+
+@dataclass(frozen=True)
+class Found:
+    gate: Gate
+    options: Options | None = None
+    not_run: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class _Governing:
+    """What runs comes from the trusted commit. The versions that it runs with are those of the code, as in CI."""
+
+    trusted: Files
+    code: Files
+
+    def read(self, path: str) -> bytes | None:
+        versions = is_manifest(path, "") and not path.startswith(".github/")
+        return (self.code.read(path) if versions else None) or self.trusted.read(path)
+
+    def names(self, folder: str) -> list[str]:
+        return self.trusted.names(folder)
+
+
+class Candidates:
+    def __init__(self, site: Site, commit: str) -> None:
+        """The trusted commit governs, where there is one, so that a branch cannot choose what judges it."""
+        self._site, self._spec = site, site.spec
+        self._trusted = site.workspace.objects.files(site.spec.policy_commit or commit)
+        self._files = _Governing(self._trusted, site.workspace.objects.files(commit))
+        self._trigger = site.spec.trigger or Trigger()
+        self._neighbours = neighbours(site.workspace.git, site.workspace.folder / "neighbours", site.remote)
+
+    def own_gate(self) -> Gate:
+        """The jobs that a person named, or else the configured commands, or else the detected ones."""
+        policy = self._spec.policy
+        if self._spec.jobs:
+            named = {job.title: job for job in map(self._named, self._spec.jobs)}
+            return Gate(commands=tuple(map(GateCommand.of_job, named.values())), origin="chosen with --job")
+        gate = resolve_gate(policy.recipe.verify, policy.config, self._trusted)
+        return gate.model_copy(update={"tools": tools_for(self._files, f"{gate.prewarm or ''}\n{gate.script}")})
+
+    def find(self, ci: CiFailure | None, parent: str | None, merge: str | None, serving: Gate | None) -> Found:
+        """`serving` is the gate of the run's earlier rounds. Raises `ConfigurationError` if nothing could be one."""
+        spec, policy = self._spec, self._spec.policy
+        chosen = bool(serving or spec.jobs or policy.config.gate_command) or policy.recipe.verify != "auto"
+        # Each task of a graph would have to choose again, and might choose otherwise.
+        fixed = chosen or spec.own_gate_only or spec.duty is not Duty.GOAL or policy.recipe.plan
+        try:
+            gate, undetected = serving or self.own_gate(), None
+        except ConfigurationError as error:
+            if fixed:
+                raise
+            gate, undetected = Gate(commands=(), origin="no gate was detected"), error
+        failed, refused, unknown = self._failed(ci, parent, gate) if ci and not policy.recipe.plan else ([], [], [])
+        others = [] if fixed else self._others(ci, failed)
+        if undetected and not (failed or refused or others):
+            raise ConfigurationError(" ".join((str(undetected), *unknown, *list(self._left_out(gate, []))[:5])))
+        candidates = (*failed, *others)
+        options = Options(own_is_fixed=fixed, candidates=candidates, refused=tuple(refused), merge=merge)
+        listing = policy.recipe.require_failure and not (ci or serving)
+        return Found(
+            gate,
+            options if candidates or refused or merge else None,
+            (*unknown, *(self._left_out(gate, candidates, fixed) if listing else ())),
+        )
+
+    def _named(self, name: str) -> Job:
+        return jobs.find_job(self._files, name, self._trigger, neighbours=self._neighbours)
+
+    def _failed(self, ci: CiFailure, parent: str | None, gate: Gate) -> tuple[list[Candidate], list[str], list[str]]:
+        """The jobs that can be tried, and a sentence for each that cannot run here, and for each that is unknown."""
+        earlier = ci.earlier.jobs if ci.earlier and ci.earlier.commit == parent else ()
+        before = {(result.name, result.workflow): result.passed for result in earlier}
+        found: dict[str, Candidate] = {}
+        refused, unknown = [], []
+        for failed in _most_varied(ci.failed):
+            trigger = self._trigger.model_copy(update={"event": failed.event})
+            try:
+                job = jobs.find_job(
+                    self._files, failed.name, trigger, workflow=failed.workflow, neighbours=self._neighbours
+                )
+            except jobs.NoSuchJob as error:
+                unknown.append(not_run(failed.name, error.reason))
+            except jobs.CannotRun as error:
+                refused.append(not_run(failed.name, error.reason))
+            else:
+                if job.title not in {each.title for each in gate.jobs}:
+                    passed = before.get((failed.name, failed.workflow))
+                    found.setdefault(
+                        job.title, Candidate(job=job, in_ci="failed", seen=failed, passed_on_parent=passed)
+                    )
+        return list(found.values()), refused, unknown
+
+    def _others(self, ci: CiFailure | None, failed: Sequence[Candidate]) -> list[Candidate]:
+        """With a word from CI, only jobs that it saw pass, and only to guard the tests."""
+        if ci is None:
+            usual = (listed.job for listed in jobs.usual_jobs(self._listed) if listed.job)
+            return [Candidate(job=job) for job in usual][:MOST_TRIED]
+        passed = {(result.name, result.workflow) for result in ci.passed}
+        if not (failed and passed):
+            return []
+        green = jobs.usual_jobs([each for each in self._listed if (each.name, each.workflow) in passed])
+        return [Candidate(job=each.job, in_ci="passed") for each in green if each.job and each.job.runs_tests][
+            :MOST_GUARDS
+        ]
+
+    def _left_out(self, gate: Gate, candidates: Sequence[Candidate], fixed: bool = False) -> Iterator[str]:
+        """What a run that finds no failure has not looked at."""
+        running = [*gate.jobs, *(candidate.job for candidate in candidates)]
+        titles = {job.title for job in running}
+        usual = jobs.usual_jobs(self._listed)
+        for listed in (each for each in usual if each.title not in titles):
+            why = "the gate was chosen for this run" if fixed else "only the first jobs are tried"
+            yield not_run(listed.title, listed.reason or f"{why}; `--job` runs it")
+        titles |= {listed.title for listed in usual}
+        if rest := [each.title for each in self._listed if each.title not in titles]:
+            yield f"These jobs were not run either: {inert_line(some(rest, 8), 600)}."
+        ran = "\n".join((gate.script, *(step.run for job in running for step in job.steps)))
+        for path, program in _OTHER_CHECKS.items():
+            if program not in ran and self._trusted.read(path) is not None:
+                yield f"The checks in {path} were not run, since nothing in the gate calls {program}."
+
+    @cached_property
+    def _listed(self) -> list[jobs.Listed]:
+        return jobs.list_jobs(self._files, self._trigger, self._neighbours)
+
+
+def _most_varied(failed: Sequence[FailedJob]) -> list[FailedJob]:
+    """One of each job first, since a matrix tends to fail in one way many times over. Those with a log lead."""
+    ordered = sorted(failed, key=lambda job: not job.excerpt)
+    first = {(job.workflow, job.name.partition(" (")[0]): job for job in reversed(ordered)}
+    return sorted(ordered, key=lambda job: job not in first.values())

@@ -1,0 +1,193 @@
+"""The repository's own commands and CI jobs, confined to a checkout and given their toolchains."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal
+
+from singular_engine.git.checkout import Checkout
+from singular_engine.host.access import Access, PackageCache
+from singular_engine.host.toolchains import own_python
+from singular_engine.model.gate import Gate
+from singular_engine.model.job import Job, Tool
+from singular_engine.sandbox.job_runner import job_argv
+from singular_engine.sandbox.toolchains import Provided
+from singular_engine.shim.job import Command
+from singular_engine.steps.site import Site
+
+PROJECT_PROGRAMS = (".venv/bin", "node_modules/.bin")
+_TOOLCHAINS = "toolchains"
+
+# Jobs fetch, tag, stash and stage as they would in a clone. So each gets a git folder that vanishes with it, where
+# the checkout's read-only one was. Its origin is the task's repository. Only a clone that is shallow can be deepened.
+_OWN_GIT = r"""
+git=$0 repo=$1 own=$2 commit=$3 shallow=$4; shift 4
+mkdir -p "$own"/{objects/info,refs,hooks,info}
+echo "$repo/objects" > "$own/objects/info/alternates"
+echo "$commit" > "$own/HEAD"
+for file in packed-refs shallow; do [ ! -e "$repo/$file" ] || cp "$repo/$file" "$own"; done
+printf '[core]\nrepositoryformatversion = 0\n[gc]\nauto = 0\n[uploadpack]\nallowAnySHA1InWant = true\n' > "$own/config"
+"$git" remote add origin "$repo"
+[ -z "$shallow" ] || [ -e "$own/shallow" ] || "$git" rev-list --max-parents=0 HEAD > "$TMPDIR/roots"
+[ ! -e "$TMPDIR/roots" ] || mv "$TMPDIR/roots" "$own/shallow"
+"$git" read-tree HEAD
+"$git" update-index -q --refresh > /dev/null || true
+exec "$@"
+"""
+
+
+def git_data(site: Site, checkout: Checkout) -> tuple[Path, ...]:
+    """What must be mounted read-only for `git diff` and `git log` to work in a checkout."""
+    return (checkout.tree / ".git", site.workspace.objects.folder, site.workspace.mirror.folder / "objects")
+
+
+def project_access(site: Site, checkout: Checkout) -> Access:
+    """What the repository's own commands may reach."""
+    return Access(
+        writable=(checkout.tree,),
+        readable=git_data(site, checkout),
+        home=checkout.home,
+        network=site.spec.policy.config.network,
+        toolchains=True,
+        cache=PackageCache(site.workspace.cache),
+    )
+
+
+def project_command(
+    site: Site, command: Command, checkout: Checkout, access: Access, tools: Sequence[Tool] = ()
+) -> Command:
+    """One of the repository's own shell commands. `command.argv` holds just its text."""
+    provided = own_tools(site, checkout, tools)
+    script = "".join((*(f"({each.setup}\n)\n" for each in provided if each.setup), *command.argv))
+    argv = (site.sandbox.bash, "-e", "-o", "pipefail", "-c", script)
+    env = {"CI": "true", **variables(provided), **site.spec.policy.config.env, **command.env}
+    confined = site.sandbox.confine(replace(command, argv=argv, env=env), showing(access, provided), site.spool)
+    own = (str(Path(top, programs)) for top in (command.cwd, checkout.tree) for programs in PROJECT_PROGRAMS)
+    return with_path(confined, (*own, *folders(provided)))
+
+
+def job_command(
+    site: Site,
+    command: Command,
+    checkout: Checkout,
+    access: Access,
+    job: Job,
+    phase: Literal["install", "check"],
+    commit: str,
+    report_env: Mapping[str, str] = {},
+) -> Command:
+    """One phase of a job. `command` gives its name, its deadline and further variables."""
+    folder = site.spool.folder / f"runner-{key(job)}-{command.name}"
+    argv = runner_argv(site, folder, checkout, checkout.home, job, phase, commit, report_env)
+    if site.settings.sandbox != "none":
+        deepens = "yes" if any("--unshallow" in step.run for step in job.all_steps) else ""
+        git = (site.workspace.git.program, str(site.workspace.objects.folder), str(checkout.admin), commit, deepens)
+        argv = (site.sandbox.bash, "-e", "-c", _OWN_GIT, *git, *argv)
+    services = job.services or site.spec.policy.config.services
+    access = replace(
+        running_jobs(site, access, checkout, [job], folder),
+        scratch=(checkout.admin,),
+        services=services if phase == "check" else (),
+    )
+    env = {"CI": "true", **site.spec.policy.config.env, **command.env}
+    confined = site.sandbox.confine(replace(command, argv=argv, env=env), access, site.spool)
+    return with_path(confined, folders([site.toolchains.provided(tool, checkout.home) for tool in job.service_tools]))
+
+
+def runner_argv(
+    site: Site,
+    folder: Path,
+    checkout: Checkout,
+    home: Path,
+    job: Job,
+    phase: Literal["install", "check"],
+    commit: str,
+    report_env: Mapping[str, str] = {},
+) -> tuple[str, ...]:
+    spec = site.spec
+    github = {"sha": commit, "head_sha": commit, "base_sha": spec.base or spec.policy_commit or spec.head}
+    return job_argv(
+        folder,
+        job,
+        phase,
+        workspace=checkout.tree,
+        home=home,
+        exchange=_exchange(site),
+        bash=site.sandbox.bash,
+        github=github,
+        tools={tool: site.toolchains.provided(tool, home) for tool in job.tools if not site.toolchains.lacks(tool)},
+        report_env=report_env,
+    )
+
+
+def running_jobs(site: Site, access: Access, checkout: Checkout, jobs: Sequence[Job], runner: Path) -> Access:
+    """`access`, with what the runner in that folder needs for these jobs."""
+    _exchange(site).mkdir(parents=True, exist_ok=True)
+    tools = (tool for job in jobs for tool in job.tools if not site.toolchains.lacks(tool))
+    provided = [site.toolchains.provided(tool, checkout.home) for tool in tools]
+    access = showing(access, provided)
+    return replace(
+        access,
+        writable=(*access.writable, _exchange(site)),
+        readable=(*access.readable, runner, *map(Path, own_python())),
+        hosts=tuple(dict.fromkeys(host for job in jobs for host in job.hosts)),
+    )
+
+
+def checkout_for(site: Site, job: Job) -> Checkout:
+    """As in CI, no job sees what another has installed or built."""
+    return site.workspace.checkout(f"job-{key(job)}")
+
+
+def key(job: Job) -> str:
+    return hashlib.sha256(f"{job.workflow}\n{job.title}".encode()).hexdigest()[:8]
+
+
+def install_toolchains(site: Site, gate: Gate) -> None:
+    """As a job of its own, since what is mounted depends on how it ends. `toolchain_problem` says how it did."""
+    earlier = site.earlier
+    if not earlier.spool.started and (command := site.toolchains.installing(_TOOLCHAINS, gate.tools + gate.job_tools)):
+        earlier.spool.launch(earlier.job([command]))
+    earlier.spool.wait()
+
+
+def toolchain_problem(site: Site, tools: Sequence[Tool]) -> str | None:
+    lacking = [tool for tool in tools if site.toolchains.lacks(tool)]
+    if not lacking:
+        return None
+    said = site.earlier.said(_TOOLCHAINS).rpartition("\n")[2]
+    return said or f"This host lacks {lacking[0]}: {site.toolchains.source(lacking[0])}."
+
+
+def own_tools(site: Site, checkout: Checkout, tools: Sequence[Tool]) -> list[Provided]:
+    """The project's own commands take what is on the operator's PATH as it is, and do without what cannot be had."""
+    wanted = (tool for tool in tools if site.toolchains.is_installed(tool))
+    return [site.toolchains.provided(tool, checkout.home) for tool in wanted]
+
+
+def showing(access: Access, provided: Sequence[Provided]) -> Access:
+    return replace(access, readable=(*access.readable, *(path for each in provided for path in each.mounts)))
+
+
+def variables(provided: Sequence[Provided]) -> dict[str, str]:
+    return {name: value for each in provided for name, value in each.env.items()}
+
+
+def folders(provided: Sequence[Provided]) -> list[str]:
+    return [folder for each in reversed(provided) for folder in each.path]
+
+
+def with_path(confined: Command, first: Sequence[str]) -> Command:
+    return replace(confined, env={**confined.env, "PATH": ":".join((*dict.fromkeys(first), confined.env["PATH"]))})
+
+
+def longest_command(site: Site) -> float:
+    """In seconds. No one command may outlast the whole run's budget."""
+    policy = site.spec.policy
+    return 60 * min(policy.config.gate_minutes, policy.recipe.max_minutes or policy.config.gate_minutes)
+
+
+def _exchange(site: Site) -> Path:
+    """Where one attempt's jobs leave their artifacts and outputs for each other."""
+    return site.spool.throwaway / "exchange"
