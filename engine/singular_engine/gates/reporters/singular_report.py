@@ -1,4 +1,4 @@
-"""A pytest plugin that writes one JUnit file for each run of pytest, beside the folder that it is copied to.
+"""A pytest plugin that writes one JUnit file for each run of pytest, beside the wheel that it is put in.
 
 It runs in the project's own Python, which may be as old as 3.6, and never imports Singular.
 """
