@@ -32,7 +32,7 @@ _MAX_FOLLOWED = 60  # scripts and targets, for one step
 _MAX_SCRIPT = 50_000
 
 _JS = r"(?:npm|pnpm|yarn|bun)"
-_ANY = r"(?:\S+ )*?"
+_ANY = r"(?:\S++\ )*?"  # any words
 _JVM = r"(?:mvnw?|gradlew?|sbt|ant)"
 # The first pattern that matches the start of a command gives its role.
 _PATTERNS = (
