@@ -51,7 +51,8 @@ def candidates(
     if is_configured(policy):
         return [Candidate("", "the configured gate")], []
     listed = [each for each in usual_jobs(list_jobs(files, trigger)) if each.kind == "test"]
-    jobs = sorted((_of_job(each.job, case, files) for each in listed if each.job), key=lambda each: -each.nearness)
+    jobs = [_of_job(each.job, case, files) for each in listed if each.job]
+    jobs.sort(key=lambda each: (-each.nearness, "test" not in each.job.lower()))
     found = [*_detected(case, files, policy), *jobs]
     experience = {True: 0, None: 1, False: 2}
     found.sort(key=lambda each: (not each.likely, experience[worked.get(each.job)]))

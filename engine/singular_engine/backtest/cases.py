@@ -21,7 +21,7 @@ COMMITS_SEARCHED = 2000
 MOST_FILES = 100  # a larger commit is a rewrite or a release, not a fix
 
 _NOT_SOURCE = re.compile(
-    r"""(?:^|/)(?:\.|(?:[A-Z_-]+|\w*(?:Make|Docker|Just|just|Rake|Vagrant)file|[^/]+\.config\.\w+)$)
+    r"""(?:^|/)(?:\.|(?:[A-Z_-]+|\w*(?:Make|Docker|Just|just|Rake|Vagrant)file|[^/]+\.(?:config|bench)\.\w+)$)
     |^(?:[^/]+/){0,2}(?i:docs?|documentation|website|changelog(?:\.d)?|changes|news|newsfragments|benchmarks?|benches)/
     |^(?i:examples?|samples?|demos?|scripts|ci)/
     |\.(?i:md|mdx|markdown|rst|txt|adoc|rdoc|[1-8]|toml|ya?ml|jsonc?|ini|cfg|png|jpe?g|gif|svg|ico|pdf)$""",

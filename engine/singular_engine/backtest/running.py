@@ -77,16 +77,18 @@ class Backtest:
             rebuilt, gate, shown = passing
             progress.note(gate=str(gate) if not candidate.job else candidate.job)
             # The loop would take acknowledged failures for its task, where there is no new one.
-            if not (shown.reading.known and self._try(candidate, rebuilt.broken, gate).reading.outcome.green):
+            if not (shown.reading.known and self._try(candidate, rebuilt.broken, rebuilt, gate).reading.outcome.green):
                 run = self.run(self._loop(case, candidate, rebuilt, budget_usd))
                 progress.runs.append(run.id)
                 if run.reason is not Reason.NOT_REPRODUCIBLE:
                     progress.result = with_run(progress.result, run)
                     return
             reason = Reason.NOT_REPRODUCIBLE
-            if _ran_the_tests(case, shown):
-                progress.note(reason=reason, message=f"The commit's tests pass without its fix, in {candidate.name}.")
-                progress.note(logs=())
+            if results := _changed_tests(case, shown):
+                message = f"The commit's tests pass without its fix, in {candidate.name}."
+                if skipped := results.count(CaseStatus.SKIPPED):
+                    message += f" It skips {counted(skipped, 'test')} in those files."
+                progress.note(reason=reason, message=message, logs=())
                 return
             progress.findings.append(f"With or without the fix, {candidate.name} passes.")
         if untried := len(found[MOST_GATES:]):
@@ -103,7 +105,7 @@ class Backtest:
             rebuilt = rebuild(self.scratch.objects, case, scripts, self.policy.recipe.readonly)
             self._rewind(case, rebuilt.broken)
             gate = self._gate(candidate, rebuilt.broken)
-            shown = self._try(candidate, rebuilt.fixed, gate, keep_log=progress)
+            shown = self._try(candidate, rebuilt.fixed, rebuilt, gate, keep_log=progress)
         except SingularError as error:
             progress.findings.append(f"On the real commit, {name} could not be tried. {error}")
             return None
@@ -118,8 +120,11 @@ class Backtest:
         with replay.scratch_site(self.scratch.state, self.settings, spec, self.scratch.remote) as site:
             return replay.fetch_gate(site)
 
-    def _try(self, candidate: Candidate, commit: str, gate: Gate, keep_log: _Progress | None = None) -> Shown:
+    def _try(
+        self, candidate: Candidate, commit: str, rebuilt: Rebuilt, gate: Gate, keep_log: _Progress | None = None
+    ) -> Shown:
         spec = self._spec(candidate, self.scratch.trials, commit, self.policy)
+        spec = spec.model_copy(update={"default_tip": rebuilt.broken})  # where the loop's gates will see it
         with replay.scratch_site(self.scratch.state, self.settings, spec, self.scratch.remote) as site:
             replay.fetch_gate(site)
             shown = replay.gate_head(site, gate)
@@ -153,9 +158,9 @@ class Backtest:
         self.scratch.rewind(case, commit, (self.trigger.branch, self.trigger.default_branch))
 
 
-def _ran_the_tests(case: Case, shown: Shown) -> bool:
-    """Whether the gate's reports have results from every test file that the commit changed."""
-    results = [(test.partition("::")[0], status) for test, status in (shown.inventory or {}).items()]
+def _changed_tests(case: Case, shown: Shown) -> list[CaseStatus]:
+    """The results from the test files that the commit changed. None at all, unless the gate ran each of those files."""
     files = set(filter(is_named_as_test, case.tests))
+    results = [(test.partition("::")[0], status) for test, status in (shown.inventory or {}).items()]
     ran = {file for file, status in results if status is CaseStatus.PASSED}
-    return bool(files) and files <= ran
+    return [status for file, status in results if file in files] if files <= ran else []

@@ -24,6 +24,7 @@ from singular_engine.cli.place import Place
 from singular_engine.errors import ConfigurationError, RefusedError
 from singular_engine.git.user_repository import UserRepository
 from singular_engine.host.host import Host
+from singular_engine.host.spool import Spool
 from singular_engine.model.config import Policy
 from singular_engine.model.gate import Gate
 from singular_engine.model.run import RunSpec
@@ -131,15 +132,23 @@ def _hosted(place: Place, scratch: Scratch, oracle: bool) -> Iterator[Place]:
                 stack.callback(signal.signal, stop, signal.signal(stop, signal.default_int_handler))
         host = Host(own.state, stack.enter_context(closing(own.database)), settings, lambda spec: scratch.remote)
         host.start()
+        stack.callback(_stop_attempts, own.state.work)
         stack.callback(host.stop)
         yield own
+
+
+def _stop_attempts(work: Path) -> None:
+    """After a second Ctrl-C, one may still be running. Attempts outlive their host, and no other will come."""
+    for spool in Spool.unfinished(work):
+        spool.cancel()
+        spool.wait()
 
 
 def _run(own: Place, by: str, spec: RunSpec) -> Run:
     run_id = control.new_run_id()
     with own.database.write() as session:
         control.start(session, run_id, spec, by)
-    return follow(own, run_id, seen=1)
+    return follow(own, run_id, seen=1, rehearsal=True)
 
 
 def _replay(backtest: Backtest, place: Place, chosen: Sequence[Case], ceiling: float) -> Iterator[Result]:

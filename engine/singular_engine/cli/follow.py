@@ -9,7 +9,7 @@ from singular_engine.cli.hosting import Hosting
 from singular_engine.cli.ledger_lines import describe_in
 from singular_engine.cli.place import Place
 from singular_engine.errors import RefusedError
-from singular_engine.model.events import Aborted, Stopped
+from singular_engine.model.events import Aborted, Pushed, Stopped
 from singular_engine.model.run import Reason
 from singular_engine.store import ledger, runs
 from singular_engine.store.runs import Run
@@ -21,10 +21,13 @@ _CAP_ADVICE = (
 )
 
 
-def follow(place: Place, run_id: str, seen: int) -> Run:
-    """`seen` is the last ledger entry that need not be shown. Ctrl-C aborts the run."""
+def follow(place: Place, run_id: str, seen: int, rehearsal: bool = False) -> Run:
+    """`seen` is the last ledger entry that need not be shown. Ctrl-C aborts the run.
+
+    A `rehearsal` publishes nothing, so it shows only the work that is done and why it waits.
+    """
     hosting = Hosting(place)
-    follower = _Follower(place, hosting, run_id, seen)
+    follower = _Follower(place, hosting, run_id, seen, rehearsal)
     try:
         run = follower.until_stopped()
     except KeyboardInterrupt:
@@ -39,8 +42,9 @@ def follow(place: Place, run_id: str, seen: int) -> Run:
 
 
 class _Follower:
-    def __init__(self, place: Place, hosting: Hosting, run_id: str, seen: int) -> None:
+    def __init__(self, place: Place, hosting: Hosting, run_id: str, seen: int, rehearsal: bool) -> None:
         self._place, self._hosting, self._run_id, self._seen = place, hosting, run_id, seen
+        self._rehearsal = rehearsal
 
     def until_stopped(self) -> Run:
         place, shown, message = self._place, None, ""
@@ -54,11 +58,12 @@ class _Follower:
                 shown = updated
                 for task, event in entries:
                     self._seen = event.seq
-                    if task != run.root or not isinstance(event, Stopped):
+                    if task != run.root or not isinstance(event, (Stopped, Pushed) if self._rehearsal else Stopped):
                         terminal.progress(f"  {describe_in(run.root, task, event)}")
                 if not run.status.active:
                     return run
-                if run.message != message and not isinstance(run.history.events[-1], Aborted):
+                silent = isinstance(run.history.events[-1], Aborted) or (self._rehearsal and not run.reason)
+                if run.message != message and not silent:
                     terminal.progress(f"  {(message := run.message)}", "dim")
                     if run.reason is Reason.DAILY_CAP and place.repository:
                         terminal.progress(_CAP_ADVICE.format(run.id), "yellow")
