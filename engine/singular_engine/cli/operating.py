@@ -21,6 +21,7 @@ from singular_engine.model.graph import Board
 from singular_engine.reconcile import garbage
 from singular_engine.reconcile.snapshot import write_snapshot
 from singular_engine.reconcile.standing import Cycle, Depth, Standing
+from singular_engine.sandbox.toolchain_store import ToolchainStore
 from singular_engine.store import graphs, runs
 from singular_engine.store.graphs import STANDING_RUN
 from singular_engine.store.tables import GraphRow, RunRow
@@ -150,6 +151,7 @@ def approve(place: Place, name: str, as_json: bool) -> None:
 def collect_garbage(path: Path, of_app: bool, as_json: bool) -> None:
     place = Place.find(path, of_app)
     freed = garbage.collect(place.database, place.state.work) if place.has_runs else 0
+    freed += ToolchainStore(place.settings.home).expire(time.time())
     if as_json:
         terminal.say_json({"freedBytes": freed})
     else:

@@ -15,7 +15,7 @@ from rattler.networking.middleware import AuthenticationMiddleware, RetryMiddlew
 
 from singular_engine.ecosystems.ranges import Range, Variant, Version, dotted, minor_release, parse_range, parse_version
 from singular_engine.model.job import Tool
-from singular_engine.sandbox.toolchain_store import Store
+from singular_engine.sandbox.toolchain_store import ToolchainStore
 from singular_engine.sandbox.toolchain_table import TOOLCHAINS
 from singular_engine.sandbox.toolchains import cannot_be_had, obstacle
 from singular_engine.shim.files import remove_tree
@@ -29,7 +29,7 @@ class NotOffered(Exception):
 
 
 class Installer:
-    def __init__(self, store: Store, channel: str) -> None:
+    def __init__(self, store: ToolchainStore, channel: str) -> None:
         self._store, self._channel = store, channel
         self._shown = _anonymous(channel)
         self._client = rattler.Client([RetryMiddleware(3), AuthenticationMiddleware()], timeout=300)
@@ -64,7 +64,8 @@ class Installer:
             print(f"{self._shown} lacks {tool}, so {main.version} takes its place.")
         megabytes = sum(each.size or 0 for each in records) / 1e6
         print(f"Installing {tool.name} {main.version}: {len(records)} packages, {megabytes:.0f} MB.")
-        remove_tree(folder)
+        for part in ("prefix", "downloads", "bin"):  # of an install that was killed
+            remove_tree(folder / part)
         # The prefix is hard links into the downloads. With downloads of its own, it shares no file with another.
         await rattler.install(
             records,
@@ -149,7 +150,7 @@ def _anonymous(text: str) -> str:
 
 
 async def _main(arguments: list[str]) -> int:
-    installer = Installer(Store(Path(os.environ["SINGULAR_HOME"])), os.environ["SINGULAR_TOOLCHAINS"])
+    installer = Installer(ToolchainStore(Path(os.environ["SINGULAR_HOME"])), os.environ["SINGULAR_TOOLCHAINS"])
     tools = map(Tool.model_validate_json, arguments)
     failures = [cannot_be_had(tool, reason) for tool in tools if (reason := await installer.provide(tool))]
     if failures:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from singular_engine.sandbox.toolchain_store import Store
+from singular_engine.sandbox.toolchain_store import ToolchainStore
 from singular_engine.shim.job import PROXY_PORT
 
 
@@ -21,7 +21,7 @@ def proxy_options(environ: Mapping[str, str], walled: bool) -> list[str]:
     return options
 
 
-def trust_store(store: Store, bundle: Path) -> Path:
+def trust_store(store: ToolchainStore, bundle: Path) -> Path:
     """The certificates of a PEM file in Java's format, kept and expired as a toolchain is."""
     pem = bundle.read_bytes()
     folder = store.root / f"certificates-{hashlib.sha256(pem).hexdigest()[:10]}"

@@ -79,7 +79,16 @@ MAVEN_OPTS="-Dmaven.repo.local=${XDG_CACHE_HOME:-$HOME/.cache}/maven $SINGULAR_J
 MAVEN_OPTS="-Daether.connector.http.useSystemProperties=true $MAVEN_OPTS"
 MAVEN_OPTS="-Daether.transport.apache.useSystemProperties=true $MAVEN_OPTS"
 """
+_QUIET_NODE = r"""
+[[ $NODE_OPTIONS = *UNDICI-EHPA* ]] || export NODE_OPTIONS="--disable-warning=UNDICI-EHPA $NODE_OPTIONS"
+"""
 _FINISHING = {
+    # Some releases warn, each time they start, that their use of a proxy is experimental. Older ones lack the option.
+    "node": f"""
+if [[ $(https_proxy=http://localhost "$own/bin/node" -e 0 2>&1) = *UNDICI-EHPA* ]]; then
+  wrap node {quote(_QUIET_NODE)}
+fi
+""",
     "rust": f"""
 wrap rustup {quote(_RUST_CHOICE + _RUSTUP)}
 for name in cargo rustc rustfmt; do wrap $name {quote(_RUST_CHOICE + _CARGO)}; done

@@ -29,7 +29,7 @@ class Installed:
     at: float
 
 
-class Store:
+class ToolchainStore:
     def __init__(self, home: Path) -> None:
         self.root = home / "toolchains"
         self.index = self.root / ".index"  # the channel's lists of packages
@@ -59,6 +59,12 @@ class Store:
             return True
         return False
 
+    def reserve(self, folder: Path) -> None:
+        """A sandbox can mount it then, whatever becomes of the install."""
+        with self._locked("expiry", fcntl.LOCK_SH):
+            folder.mkdir(exist_ok=True)
+            os.utime(folder)
+
     @contextmanager
     def changing(self, folder: Path) -> Iterator[None]:
         """Waits for any other process that is installing it."""
@@ -66,15 +72,15 @@ class Store:
             yield
 
     def expire(self, now: float) -> int:
-        """Removes what has not been used for KEEP_DAYS, and what killed installs left. Returns the bytes freed."""
+        """Removes what has not been used for KEEP_DAYS, whole or not. Returns the bytes freed."""
         for folder in self.root.glob("[a-z]*"):
             with (
                 suppress(BlockingIOError, FileNotFoundError),
                 self._locked(folder.name, fcntl.LOCK_EX | fcntl.LOCK_NB),
                 self._locked("expiry", fcntl.LOCK_EX),
             ):
-                record = folder / RECORD
-                if not record.exists() or record.stat().st_mtime < now - KEEP_DAYS * 86_400:
+                used = folder / RECORD if (folder / RECORD).exists() else folder
+                if used.stat().st_mtime < now - KEEP_DAYS * 86_400:
                     folder.rename(self.root / f".expired-{secrets.token_hex(6)}")
         freed = 0
         for folder in self.root.glob(".expired-*"):

@@ -13,7 +13,7 @@ from singular_engine.model.job import Tool
 from singular_engine.sandbox import toolchain_java
 from singular_engine.sandbox.toolchain_path import Found, on_path
 from singular_engine.sandbox.toolchain_setup import refusal, setup_script
-from singular_engine.sandbox.toolchain_store import RECORD, Installed, Store
+from singular_engine.sandbox.toolchain_store import RECORD, Installed, ToolchainStore
 from singular_engine.sandbox.toolchain_table import TOOLCHAINS
 from singular_engine.settings import Settings
 from singular_engine.shim.job import Command
@@ -37,7 +37,7 @@ class Toolchains:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._environ = settings.environ
-        self._store = Store(settings.home)
+        self._store = ToolchainStore(settings.home)
 
     def lacks(self, tool: Tool) -> bool:
         return self._find(tool) is None
@@ -73,6 +73,7 @@ class Toolchains:
             provided = self._from_path(tool, wanted, found.program, home.absolute())
         else:
             folder = found.folder if found else self._store.folder(tool.name, wanted)
+            self._store.reserve(folder)
             provided = self._from_channel(tool, wanted, folder, home.absolute())
         return self._with_java_options(provided) if tool.name == "java" else provided
 
