@@ -20,8 +20,7 @@ _REPORTERS = Path(__file__).parent / "reporters"
 _WHEEL = "singular_report-1-py3-none-any.whl"
 _METADATA = {
     "METADATA": "Metadata-Version: 2.1\nName: singular-report\nVersion: 1\nLicense: MIT\n",
-    "entry_points.txt": "[pytest11]\nsingular_report = singular_report\n"
-    + "".join(f"[{tool}]\nsingular_pass_env = singular_pass_env\n" for tool in ("tox", "hatch")),
+    "entry_points.txt": "[pytest11]\nsingular_report = singular_report\n[tox]\nsingular_pass_env = singular_pass_env\n",
 }
 # Code with no real file name does not count in the project's coverage. An older Python gets an empty plugin.
 _LOADER = "__import__('sys').version_info < (3, 6) or eval(compile({!a}, {!r}, 'exec'))\n"
@@ -31,7 +30,7 @@ _JOINED = {
     "PYTEST_ADDOPTS": "{own} {ours}",
     "TOX_OVERRIDE": "{own};{ours}",
 }
-# Patterns for the variables that the sandbox and the gate set, which have to get through tox and hatch.
+# Patterns for the variables that the sandbox and the gate set, which have to get through tox..
 _PASSED = (
     *(r"SINGULAR_GATE_\w+", r"\w+_PROXY", *CERTIFICATE_VARIABLES, *cache_variables("")),
     r"(?:PIP|UV)_\w*(?:INDEX|LINKS|HOST|TLS|CERTS|CONFIG_FILE|TIMEOUT)\w*|XDG_CONFIG_DIRS",

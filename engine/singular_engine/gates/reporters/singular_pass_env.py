@@ -1,4 +1,4 @@
-"""A plugin for tox 3, tox 4 and hatch, which give their commands only the variables that a project lists.
+"""A plugin for tox 3 and 4, which give their commands only the variables that a project lists.
 
 It adds those of the sandbox and of our reporters as each process starts. That is after the project's settings have had
 their say, whatever their format, and it changes none of them, so no environment is made anew. It implements no hook,
@@ -40,6 +40,6 @@ def start_with_ours(self: Any, args: Any, *others: Any, **options: Any) -> None:
     start(self, args, *others, **options)
 
 
-# A build backend loads hatch's plugins too, and a project's tests may run either tool.
-if {"tox", "hatch.cli"} & set(sys.modules) and "pytest" not in sys.modules and ORDERS["owner"] not in os.environ:
+# A project's own tests may run tox, or load every entry point.
+if "tox" in sys.modules and "pytest" not in sys.modules and ORDERS["owner"] not in os.environ:
     subprocess.Popen.__init__ = start_with_ours  # type: ignore[method-assign]
