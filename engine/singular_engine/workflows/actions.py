@@ -59,6 +59,8 @@ _DIST = "/tmp/baipp/dist"
 _ACTIVATE = """uv venv
 echo "$PWD/.venv/bin" >> "$GITHUB_PATH"
 echo "VIRTUAL_ENV=$PWD/.venv" >> "$GITHUB_ENV\""""
+_COMPOSER_TOOLS = """composer global require --no-interaction {0}
+composer global config bin-dir --absolute --quiet >> "$GITHUB_PATH\""""
 _SKIPPED = Action()
 
 # A key is one or more patterns for `owner/name` or `owner/name/path`, in lower case. The first match counts.
@@ -75,7 +77,9 @@ _TABLE: dict[str, Action] = {
         (Provides("dotnet", "${{ inputs.dotnet-version }}", "${{ inputs.global-json-file }}"),)
     ),
     "*/setup-ruby ruby/setup-ruby-pkgs": _setup("ruby", _when("inputs.bundler-cache == 'true'", "bundle install")),
-    "shivammathur/setup-php": _setup("php"),
+    "shivammathur/setup-php": _setup(
+        "php", f"${{{{ action.composer_tools && format('{_COMPOSER_TOOLS}', action.composer_tools) }}}}"
+    ),
     "oven-sh/setup-bun": _setup("bun"),
     "denoland/setup-deno": _setup("deno"),
     "volta-cli/action": _setup("node"),
@@ -140,7 +144,17 @@ _TABLE: dict[str, Action] = {
     ),
     "borales/actions-yarn": _run("yarn ${{ inputs.cmd }}", cwd="${{ inputs.dir }}"),
     "awalsh128/cache-apt-pkgs-action": _run("sudo apt-get install -y ${{ action.packages }}"),
+    "taiki-e/install-action taiki-e/cache-cargo-install-action dtolnay/install baptiste0928/cargo-install": _run(
+        "${{ action.crates && format('cargo install --locked {0}', action.crates) }}"
+    ),
+    "extractions/setup-just": _run("pipx install rust-just"),
     # Commands
+    "embarkstudios/cargo-deny-action": _run(
+        "cargo install --locked cargo-deny",
+        "cargo deny ${{ inputs.arguments }} ${{ inputs.command }} ${{ inputs.command-arguments }}",
+        arguments="--all-features",
+        command="check",
+    ),
     "pre-commit/action": _run(
         "python -m pip install pre-commit",
         "pre-commit run --show-diff-on-failure ${{ inputs.extra_args }}",

@@ -15,9 +15,7 @@ from singular_engine.workflows.contexts import Scope, as_value
 from singular_engine.workflows.sources import inside
 
 _OUTER = "${{ runner.temp }}/workspace"
-_TOP = re.compile(
-    r"^(?:\$\{\{ (?:github\.workspace|runner\.temp \}\}/workspace)(?: \}\})?|\$\{\{ format\('\{0\}/workspace', runner\.temp\) \}\})/?"
-)
+_TOP = re.compile(r"^(?:\$\{\{ (?:github\.workspace|format\('\{0\}/workspace', runner\.temp\)) \}\})/?")
 
 
 class Checkout:
@@ -34,7 +32,8 @@ class Checkout:
         if repository and repository.lower() != self.repository.lower():
             yield f"The repository `{repository}` is not checked out."
             return
-        if self.done:
+        is_base = inputs.get("path") and "github.base_sha" in inputs.get("ref", "")
+        if self.done or is_base:
             if path := inputs.get("path"):
                 yield f"The second checkout, in `{path}`, is not made."
             return
@@ -48,10 +47,8 @@ class Checkout:
         if not self.path or self._linked:
             return None
         self._linked = True
-        link, parent = (
-            f'"$RUNNER_TEMP/workspace"/{shlex.quote(it)}' for it in (self.path, f"{posixpath.dirname(self.path)}/")
-        )
-        return Step(name=step.name, run=f'mkdir -p {parent}\nln -sfn "$PWD" {link}')
+        link = f'"$RUNNER_TEMP/workspace"/{shlex.quote(self.path)}'
+        return Step(name=step.name, run=f'link={link}\nmkdir -p "${{link%/*}}"\nln -sfn "$PWD" "$link"')
 
     def seen_from(self, scope: Scope) -> Scope:
         return scope.having(github={**scope.contexts["github"], "workspace": as_value(_OUTER)}) if self.path else scope

@@ -125,7 +125,8 @@ def workflow_scope(workflow: Workflow, trigger: Trigger) -> Scope:
         "event": _event(trigger),
     }
     nothing: dict[str, Any] = {name: {} for name in ("matrix", "strategy", "inputs", "vars", "secrets", "needs")}
-    runner = Open({"os": "Linux", "debug": "", "environment": "github-hosted"}, "runner")
+    # `runner.workspace` is the folder above the checkout, which builds use as a place outside it.
+    runner = Open({"os": "Linux", "debug": "", "workspace": Deferred("runner.temp")}, "runner")
     return Scope({**nothing, "github": github, "runner": runner, "env": {}, "steps": {}, "job": {}})
 
 

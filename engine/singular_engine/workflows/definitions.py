@@ -75,6 +75,8 @@ class StepDefinition(RunDefaults):
     uses: Text = ""
     env: Variables = {}
     inputs: Variables = Field({}, alias="with")
+    background: Text = ""
+    parallel: tuple["StepDefinition", ...] = ()
 
 
 class Strategy(_Section):

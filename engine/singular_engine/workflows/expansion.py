@@ -79,7 +79,7 @@ class Expansion:
 
     def ancestors(self, variant: Variant) -> list[Variant]:
         """Every job that has ended before it starts."""
-        found = []
+        found: list[Variant] = []
         for link in variant.chain:
             keys = list(link.job.needs)
             for key in keys:
@@ -203,7 +203,7 @@ def reason_of(error: Exception) -> str:
 
 
 def _names(template: str, scope: Scope, combination: Combination) -> tuple[str, ...]:
-    name = scope.fill(template).strip()
+    name = " ".join(scope.fill(template).split())
     usual = with_values(name, [combination.values[key] for key in combination.named])
     names = (name, usual) if "${{" in template else (usual, with_values(name, list(combination.values.values())))
     return tuple(dict.fromkeys((names[0] if "${{" in names[0] else shortened(names[0]), *names)))

@@ -20,7 +20,7 @@ __all__ = ["CannotRun", "Listed", "Neighbours", "NoSuchJob", "find_job", "left_o
 
 _UNUSUAL = re.compile(
     r"pypy|graal|jruby|truffle|nightly|beta|alpha|canary|\bdev|head\b|\btip\b|\bnext\b|\bmain\b|\bmaster\b|\drc|\dt\b"
-    r"|\bpre|min(?:imum|imal)?\b|lowest|oldest|msrv|experimental|arm|aarch|i[36]86|musl|wasm|s390|ppc",
+    r"|\bpre|min(?:imum|imal)?\b|lowest|oldest|msrv|experimental|arm|aarch|i[36]86|musl|wasm|s390|ppc|powerpc|riscv",
     re.IGNORECASE,
 )
 
@@ -96,8 +96,8 @@ def left_out(files: Files, workflow: str, name: str, trigger: Trigger) -> str | 
 def _ordinary(family: list[Listed]) -> Listed:
     """The middle one of the plainest, since a matrix often has its oldest and newest versions at the ends."""
 
-    def oddness(each: Listed) -> tuple[bool, int]:
-        return each.job is None, len(_UNUSUAL.findall(each.name))
+    def oddness(each: Listed) -> tuple[bool, int, int]:
+        return each.job is None, len(_UNUSUAL.findall(each.name)), len(re.findall(r"[\w.]+", each.name))
 
     least = min(map(oddness, family))
     plainest = [each for each in family if oddness(each) == least]
@@ -123,7 +123,7 @@ def _labels(sources: Sources) -> dict[str, str]:
             workflow = sources.workflow(Location(path))
         except CannotRun:
             workflow = None
-        names[path] = (workflow and workflow.name.strip()) or posixpath.basename(path)
+        names[path] = (workflow and " ".join(workflow.name.split())) or posixpath.basename(path)
     counts = Counter(names.values())
     return {path: f"{name} ({posixpath.basename(path)})" if counts[name] > 1 else name for path, name in names.items()}
 
@@ -148,14 +148,15 @@ def _select(sources: Sources, name: str, trigger: Trigger, workflow: str) -> _En
             entries += _entries(WorkflowRun(sources, path, trigger), labels[path])
         except CannotRun as error:
             unreadable.append(error)
-    found = _called(entries, name.strip())
+    name = " ".join(name.split())
+    found = _called(entries, name)
     if not found:
         raise unreadable[0] if unreadable and not entries else NoSuchJob(_unknown(name, entries, unreadable))
     entry, given = _only(found)
     if given := {expression: word for expression, word in given.items() if expression.startswith("matrix.")}:
         again = WorkflowRun(sources, entry.run.path, trigger, given)
         same = [each for each in _entries(again, entry.label) if each.variant.family == entry.variant.family]
-        return next((each for each, _ in _called(same, name.strip())), entry)
+        return next((each for each, _ in _called(same, name)), entry)
     return entry
 
 

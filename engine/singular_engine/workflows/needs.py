@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from itertools import takewhile
 
 from singular_engine.model.job import Job, Step
 from singular_engine.workflows.errors import CannotRun
@@ -75,7 +76,7 @@ def _name(upload: Step) -> str:
 def _matching(job: Job, download: Step) -> Iterator[str]:
     """The names of the job's artifacts that a step downloads. What is not known yet may be anything."""
     wanted = shown_name(download.inputs.get("name") or download.inputs.get("pattern") or "*")
-    for step in job.steps:
+    for step in takewhile(lambda step: step is not download, job.steps):
         if step.builtin == "upload-artifact":
             made = shown_name(_name(step))
             if fnmatchcase(made, wanted) or fnmatchcase(wanted, made):

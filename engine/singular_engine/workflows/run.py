@@ -12,7 +12,7 @@ from singular_engine.workflows.expressions import Deferred, ExpressionError
 from singular_engine.workflows.needs import Linker
 from singular_engine.workflows.sources import Location, Sources
 from singular_engine.workflows.steps import MAX_STEPS
-from singular_engine.workflows.translation import Translation, translate
+from singular_engine.workflows.translation import Translation, kind_by_name, translate
 
 MAX_WORKFLOW_STEPS = 20_000  # in all of its jobs together
 
@@ -52,7 +52,7 @@ class WorkflowRun:
             except (CannotRun, ExpressionError) as error:
                 job = Job(name=variant.name, title=variant.name, workflow=self.path, id=variant.id)
                 translation, steps = (
-                    Translation(job, obstacle=reason_of(error)),
+                    Translation(job, kind_by_name(variant), reason_of(error)),
                     0 if variant.problem else MAX_STEPS // 10,
                 )
             self._translations[variant] = translation

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, cast
 
+from singular_engine.errors import ConfigurationError
 from singular_engine.model.files import Files
 from singular_engine.workflows.definitions import ActionDefinition, Document, Workflow, parse
 from singular_engine.workflows.errors import CannotRun
@@ -25,13 +26,21 @@ class CachedFiles:
     """Every combination of a matrix asks for the same files, and each read may start a process."""
 
     def __init__(self, files: Files) -> None:
+        self.problems: dict[str, str] = {}  # of the paths that could not be read
         self._read, self._names = cache(files.read), cache(files.names)
 
     def read(self, path: str) -> bytes | None:
-        return self._read(path)
+        try:
+            return self._read(path)
+        except ConfigurationError as error:
+            self.problems[path] = str(error)
+            return None
 
     def names(self, folder: str) -> list[str]:
-        return self._names(folder)
+        try:
+            return self._names(folder)
+        except ConfigurationError:
+            return []
 
 
 @dataclass(frozen=True)
@@ -52,7 +61,7 @@ class Sources:
     def __init__(self, files: Files, neighbours: Neighbours) -> None:
         self.files = CachedFiles(files)
         self._neighbours = neighbours
-        self._repositories: dict[tuple[str, str], Files | None] = {("", ""): self.files}
+        self._repositories: dict[tuple[str, str], CachedFiles | None] = {("", ""): self.files}
         self._documents: dict[tuple[Any, Location], Any] = {}
 
     def workflow_paths(self) -> list[str]:
@@ -83,13 +92,14 @@ class Sources:
             if files and (names := files.names(path)):
                 wanted = (name for name in names if not name.startswith(".git") and name != "node_modules")
                 paths += [posixpath.join(path, name) for name in wanted][: _MAX_EMBEDDED_FILES - len(paths)]
-            elif files and (content := files.read(path)) is not None and b"\0" not in content:
-                if len(content) <= min(room, _MAX_EMBEDDED_FILE):
-                    found[path] = content.decode(errors="replace")
-                    room -= len(content)
+                continue
+            content = files.read(path) if files else None
+            if content is not None and b"\0" not in content and len(content) <= min(room, _MAX_EMBEDDED_FILE):
+                found[path] = content.decode(errors="replace")
+                room -= len(content)
         return found
 
-    def _files(self, location: Location) -> Files | None:
+    def _files(self, location: Location) -> CachedFiles | None:
         key = (location.repository, location.ref)
         if key not in self._repositories and len(self._repositories) <= MAX_NEIGHBOURS:
             files = self._neighbours(*key)
@@ -101,6 +111,8 @@ class Sources:
             files = self._files(location)
             content = None if files is None else files.read(location.path)
             try:
+                if files and location.path in files.problems:
+                    raise CannotRun(f"a file could not be read ({files.problems[location.path]})")
                 self._documents[kind, location] = None if content is None else parse(kind, str(location), content)
             except CannotRun as error:
                 self._documents[kind, location] = error.reason

@@ -17,6 +17,18 @@ from singular_engine.workflows.sources import inside
 
 _LOCK_FILES = ("uv.lock", "poetry.lock", "pdm.lock")
 _REQUIREMENTS = ("pyproject.toml", "requirements-dev.txt", "requirements.txt")
+_RUST_REFS = {"miri": "nightly", "clippy": "nightly"}
+_COMPOSER_PACKAGES = {
+    "cs2pr": "staabm/annotate-pull-request-from-checkstyle",
+    "parallel-lint": "php-parallel-lint/php-parallel-lint",
+    "php-cs-fixer": "friendsofphp/php-cs-fixer",
+    "phpcs": "squizlabs/php_codesniffer",
+    "phpstan": "phpstan/phpstan",
+    "phpunit": "phpunit/phpunit",
+    "pint": "laravel/pint",
+    "psalm": "vimeo/psalm",
+}
+_REVISION = r"""(?:\w{40} *# *frozen: *)?["']?v?(\d+\.[\w.]+)"""
 _ANY_VERSION = ("", "latest", "default", "*")
 
 
@@ -42,7 +54,9 @@ def action_scope(action: Action, ref: str, inputs: Mapping[str, str], files: Fil
         # An action splits these into words itself, so a line break in one does not end a command.
         **{name: as_value(" ".join(given.get(name, "").split())) for name in ("args", "arguments", "packages", "src")},
         "major": int(major[1]) if major else 0,
-        "ref_version": ref if re.fullmatch(r"stable|beta|nightly\S*|\d+\.[\d.]+", ref) else "",
+        "ref_version": _RUST_REFS.get(ref, ref if re.fullmatch(r"stable|beta|nightly\S*|\d+\.[\d.]+", ref) else ""),
+        "crates": " ".join(_crates(given.get("tool") or given.get("crate") or ref)),
+        "composer_tools": " ".join(_composer_tools(given.get("tools", ""))),
         "filters": json.dumps(_filter_names(given.get("filters", ""), files)),
     }
     if action.package:
@@ -76,10 +90,23 @@ def _requirement(package: str, version: str, files: Files) -> str:
     places = {
         **dict.fromkeys(_LOCK_FILES, rf'^name = "{name}"\nversion = "([\w.]+)"'),
         **dict.fromkeys(_REQUIREMENTS, rf"""(?:^|["']){name}(?:\[\w+\])? *([<>=~]=[\w.*,<>=!]+)"""),
-        ".pre-commit-config.yaml": rf"""/{name}(?:-pre-commit[\w-]*)?(?:\.git)?\n +rev: *(?:\w{{40}} *# *frozen: *)?["']?v?(\d+\.[\w.]+)""",
+        ".pre-commit-config.yaml": rf"/{name}(?:-pre-commit[\w-]*)?(?:\.git)?\n +rev: {_REVISION}",
     }
     found = (match[1] for path, pattern in places.items() if (match := re.search(pattern, text_of(files, path), re.M)))
     return package + re.sub(r"^(?=\d)", "==", next(found, ""))
+
+
+def _crates(tools: str) -> Iterator[str]:
+    """Those of the programs that `cargo install` can build."""
+    for tool in re.split(r"[,\s]+", tools):
+        if re.fullmatch(r"(?:cargo-[\w-]+|nextest|just|wasm-pack|mdbook)(?:@[\d.]+)?", tool):
+            yield re.sub("^nextest", "cargo-nextest", tool)
+
+
+def _composer_tools(tools: str) -> Iterator[str]:
+    for name, version in re.findall(r"([\w/-]+)(?::v?([\d.]*\d))?", tools):
+        if package := _COMPOSER_PACKAGES.get(name):
+            yield f"{package}:^{version}" if version else package
 
 
 def _filter_names(filters: str, files: Files) -> list[str]:

@@ -10,11 +10,12 @@ from typing import Any
 from singular_engine.model.job import Step
 from singular_engine.workflows.actions import Action, known_action
 from singular_engine.workflows.checkout import Checkout
-from singular_engine.workflows.commands import CHECKS, Classifier, Command, Role
+from singular_engine.workflows.commands import Classifier, Command
 from singular_engine.workflows.contexts import Scope, as_template, as_value, as_values
 from singular_engine.workflows.definitions import ActionDefinition, RunDefaults, StepDefinition
 from singular_engine.workflows.errors import CannotRun
 from singular_engine.workflows.expressions import Deferred, Open
+from singular_engine.workflows.roles import CHECKS, Role
 from singular_engine.workflows.sources import Location, Sources
 from singular_engine.workflows.stand_ins import Outputs, action_scope, provided_tools
 
@@ -30,7 +31,9 @@ _SHELLS = {
     "python": "python {0}",
     "pwsh": "pwsh -command \". '{0}'\"",
 }
-_SENDS_AWAY = re.compile(r"\b(?:publish|deploy|release|upload|push|notify)", re.IGNORECASE)
+_SENDING = {Role.PUBLISH, Role.REPORT}
+_SERVING = {Role.UNKNOWN, Role.INERT, Role.LOOK}
+_SENDS_AWAY = re.compile(r"\b(?:publish|deploy|release|upload|push|notify|announce|tweet)", re.IGNORECASE)
 _SECRET = re.compile(r"\bsecrets[.\[]|\bgithub\.token\b", re.IGNORECASE)
 _SETS_CONSTANT = re.compile(r"""echo +('[^']*'|"[^"$`\\]*"|[\w=./:-]+) *>> *"?\$\{?GITHUB_(ENV|OUTPUT)\}?"?""")
 
@@ -66,7 +69,7 @@ class StepTranslator:
         self.skipped: list[str] = []
         self.files: dict[str, str] = {}
         self.left_out: set[str] = set()  # what the steps that are not run would do: "publish", "summary", "unknown"
-        self.count = self._text = 0
+        self.count = self.text = 0
         self._env: dict[str, Any] = as_values(env)
         self._env_is_certain = True  # no step so far can have changed a variable unseen
 
@@ -79,6 +82,10 @@ class StepTranslator:
             self.count += 1
             if self.count > MAX_STEPS:
                 raise CannotRun(f"it has more than {MAX_STEPS:,} steps, with those of its composite actions")
+            if definition.parallel:
+                self._steps(definition.parallel, frame)
+            if not definition.run and not definition.uses:  # such as `wait`
+                continue
             result = self._step(definition, frame)
             if definition.id:
                 frame.results[definition.id] = result
@@ -110,17 +117,25 @@ class StepTranslator:
         sends_away = has_secret and bool(_SENDS_AWAY.search(f"{frame.parent.name} {definition.name}"))
         if definition.uses:
             return self._uses(definition, step, replace(frame, has_secret=has_secret), scope, probable)
-        if not definition.run:
-            raise CannotRun("one of its steps has neither `run` nor `uses`")
         cwd = definition.working_directory or frame.defaults.working_directory
         script = scope.fill(definition.run)
         shell = self._shell(scope.text(definition.shell or frame.defaults.shell), script)
         step = step.model_copy(update={"run": script, "shell": shell, "cwd": scope.fill(cwd)})
-        return self._script(step, probable.fill(definition.run), probable.fill(cwd), sends_away)
+        likely = _with_variables(probable.fill(definition.run), probable.contexts["env"])
+        is_server = scope.is_true(definition.background) and not self._roles(likely, probable.fill(cwd)) - _SERVING
+        if is_server:  # any other step in the background is simply waited for
+            step = step.model_copy(update={"run": f"(\n{script}\n) &"})
+        return self._script(step, likely, probable.fill(cwd), sends_away)
+
+    def _roles(self, script: str, cwd: str) -> frozenset[Role]:
+        commands = self.classifier.commands(script, self.checkout.folder(cwd))
+        return frozenset(role for command in commands for role in command.roles)
 
     def _shell(self, shell: str, script: str) -> str:
-        if shell in ("pwsh", "powershell") and not re.search(r"[$`\\]|\b[A-Z]\w+-[A-Z]", script):
+        if shell in ("pwsh", "powershell") and not re.search(r"[$`\\]|\b[A-Z]\w+-[A-Z]|\.ps1", script):
             return _DEFAULT_SHELL  # plain commands mean the same in bash, which every host has
+        if shell == "pwsh":
+            self.skipped.append("It needs PowerShell, which is not provided.")
         # A login shell would set PATH anew, and lose the toolchains.
         shell = re.sub(r" (?:--login|-l)(?= )", "", shell)
         return _SHELLS.get(shell) or re.sub(r"(?<= -)([a-z]*)l(?=[a-z]* )", r"\1", shell)
@@ -130,18 +145,20 @@ class StepTranslator:
         if not re.match(r"\S*\b(?:ba|z|da)?sh\b", step.shell):
             probable = f"{step.shell.partition(' ')[0]} script"
         commands = self.classifier.commands(probable, folder)
-        roles = frozenset(role for command in commands for role in command.roles)
+        roles = self._roles(probable, cwd)
         if Role.PUBLISH in roles or (sends_away and not roles & CHECKS and roles & {Role.UNKNOWN, Role.LOOK}):
             self._publishes(step)
-            if not any(command.roles & CHECKS and Role.PUBLISH not in command.roles for command in commands):
+            if not any(
+                it.roles & CHECKS and Role.PUBLISH not in it.roles and it.call.program != "git" for it in commands
+            ):
                 return _result("success")
         if Role.REPORT in roles and not roles & {*CHECKS, Role.BUILD}:
             return _result("success")
-        if roles & {Role.PUBLISH, Role.REPORT}:
-            script = _without(step.run, self.classifier.commands(step.run, folder), {Role.PUBLISH, Role.REPORT})
-            if script == step.run:
+        if roles & _SENDING:
+            sending = [it for it in self.classifier.commands(step.run, folder) if it.roles & _SENDING]
+            if len(sending) != sum(bool(it.roles & _SENDING) for it in commands):  # a variable hides one
                 return _result("success")
-            step, roles = step.model_copy(update={"run": script}), roles - {Role.PUBLISH, Role.REPORT}
+            step, roles = step.model_copy(update={"run": _without(step.run, sending)}), roles - _SENDING
         scripts = (probable, *(script for command in commands for script in command.followed))
         self._add(Planned(self.checkout.placed(step), roles, scripts, folder))
         return self._effects(step, roles, scripts)
@@ -270,8 +287,8 @@ class StepTranslator:
 
     def _add(self, planned: Planned) -> None:
         step = planned.step
-        self._text += len(step.run) + len(step.condition) + sum(map(len, step.env.values()))
-        if self._text > MAX_JOB_TEXT:
+        self.text += len(step.run) + len(step.condition) + sum(map(len, step.env.values()))
+        if self.text > MAX_JOB_TEXT:
             raise CannotRun(f"its steps come to more than {MAX_JOB_TEXT:,} characters")
         self.planned.append(planned)
 
@@ -284,14 +301,24 @@ def _text(default: Any) -> str:
     return default if isinstance(default, str) else as_template(default)
 
 
+def _with_variables(script: str, env: Mapping[str, Any]) -> str:
+    """The script as it will probably read once the shell has put in the short variables. It is never run."""
+    known = {
+        name: text for name, text in env.items() if isinstance(text, str) and re.fullmatch(r"[\w .,/=+:-]{1,200}", text)
+    }
+    if "TOXENV" in known:
+        script = re.sub(r"(?m)^(?!.*\b(?:install|-e)\b).*\btox\b.*$", r"\g<0> -e $TOXENV", script)
+    return re.sub(r"\$(?:(\w+)|\{(\w+)\})", lambda found: known.get(found[1] or found[2], found[0]), script)
+
+
 def _both(outer: str, inner: str) -> str:
     if "success()" in (outer, inner) or inner == "false":
         return outer if inner == "success()" else inner
     return f"({outer}) && ({inner})"
 
 
-def _without(script: str, commands: Sequence[Command], roles: set[Role]) -> str:
-    spans = {(command.call.start, command.call.end) for command in commands if command.roles & roles}
+def _without(script: str, commands: Sequence[Command]) -> str:
+    spans = {(command.call.start, command.call.end) for command in commands}
     limit = len(script)
     for start, end in sorted(spans, key=lambda span: (-span[1], span[0])):
         if end <= limit:  # one inside another has gone with it

@@ -7,11 +7,12 @@ from itertools import takewhile
 from typing import Any, Literal
 
 from singular_engine.model.job import Job, Step, Trigger
-from singular_engine.workflows.commands import CHECKS, Classifier, Role, role_by_name
+from singular_engine.workflows.commands import Classifier
 from singular_engine.workflows.contexts import Scope, as_values, github_variables
 from singular_engine.workflows.definitions import RunDefaults, scalars
 from singular_engine.workflows.expansion import Variant
 from singular_engine.workflows.expressions import Deferred
+from singular_engine.workflows.roles import CHECKS, Role, role_by_name
 from singular_engine.workflows.services import LocalService, translate_service
 from singular_engine.workflows.sources import Sources
 from singular_engine.workflows.steps import Planned, StepTranslator
@@ -26,10 +27,13 @@ _KINDS: dict[Role, Literal["test", "lint", "build", "install"]] = {
     Role.INSTALL_PROJECT: "install",
     Role.INSTALL: "install",
 }
+_JOB_KINDS: tuple[Kind, ...] = ("test", "lint", "build")
 _WORK = {*CHECKS, Role.BUILD, Role.UNKNOWN, Role.INSTALL_PROJECT}
 _OTHER_SYSTEM = re.compile(r"windows|macos|\bwin(?:32|64)?\b|\b(?:mac|osx|darwin)\b", re.IGNORECASE)
 _DEPLOYS = re.compile(r"(?:deploy|publish|release)", re.IGNORECASE)
-_PREPARES = re.compile(r"(?:install|set ?up|prepare|configure|download|start|create|get|show|print)\b", re.IGNORECASE)
+_PREPARES = re.compile(
+    r"(?:install|set ?up|prepare|configure|download|start|stop|create|get|show|print|rename|upload)\b", re.IGNORECASE
+)
 _DIFFERS_BY_TREE = re.compile(r"\bneeds\.|\bgithub\.\w*sha\b|\bhashFiles\(|\bGITHUB_SHA\b", re.IGNORECASE)
 _UNKNOWN_MATRIX = re.compile(r"\$\{\{(?:[^}]|\}(?!\}))*?(?<![\w.'-])matrix\b")
 
@@ -44,7 +48,7 @@ class Translation:
 
 
 def translate(variant: Variant, trigger: Trigger, sources: Sources, classifier: Classifier) -> tuple[Translation, int]:
-    """Also gives the number of steps that were read."""
+    """Also gives its size, in steps: a long script counts as several."""
     definition, workflow, scope = variant.job, variant.instance.workflow, variant.scope
     env = scope.variables(workflow.env)
     env |= scope.having(env=as_values(env)).variables(definition.env)
@@ -63,8 +67,7 @@ def translate(variant: Variant, trigger: Trigger, sources: Sources, classifier: 
         shell=own.shell or shared.shell, working_directory=own.working_directory or shared.working_directory
     )
     after = steps.translate(definition.steps, scope, defaults, "secrets." in f"{workflow.env}{definition.env}")
-    named = role_by_name(f"{variant.key} {definition.name}") or role_by_name(variant.name)
-    planned = list(_with_kinds(steps.planned, named))
+    planned = list(_with_kinds(steps.planned, _role(variant)))
     obstacle = _other_system(variant) or _needs_docker(planned)
     skipped += [f"The step `{it.step.name}` is not run: it needs Docker." for it in planned if Role.DOCKER in it.roles]
     planned = [each for each in planned if Role.DOCKER not in each.roles]
@@ -90,14 +93,23 @@ def translate(variant: Variant, trigger: Trigger, sources: Sources, classifier: 
     if not obstacle and any(map(_UNKNOWN_MATRIX.search, templates(job))):
         obstacle = "its matrix is computed as the workflow runs, and its name does not give the values"
     kinds = {step.kind for step in job.steps}
-    kind: Kind = next((each for each in ("test", "lint", "build") if each in kinds), "other")  # type: ignore[assignment]
+    kind: Kind = next((each for each in _JOB_KINDS if each in kinds), "other")
     left_out = _not_about_code(variant, steps, kinds)
     not_a_check = left_out or _checks_nothing(planned, steps.left_out)
     if any(link.scope.is_true(link.job.continue_on_error) for link in variant.chain):
         left_out = left_out or "it is allowed to fail"
-    if (obstacle or not_a_check) and not left_out and kind == "other" and named in CHECKS:
-        kind = "test" if named is Role.TEST else "lint"
-    return Translation(job, kind, obstacle, not_a_check, left_out), steps.count
+    if (obstacle or not_a_check) and not left_out and kind == "other":
+        kind = kind_by_name(variant)
+    return Translation(job, kind, obstacle, not_a_check, left_out), steps.count + steps.text // 500
+
+
+def kind_by_name(variant: Variant) -> Kind:
+    role = _role(variant)
+    return "test" if role is Role.TEST else "lint" if role is Role.LINT else "other"
+
+
+def _role(variant: Variant) -> Role | None:
+    return role_by_name(variant.name.rpartition(" / ")[2]) or role_by_name(variant.key)
 
 
 def templates(job: Job) -> Iterator[str]:
@@ -132,20 +144,17 @@ def _with_kinds(planned: Sequence[Planned], job_role: Role | None) -> Iterator[P
     for index, each in enumerate(planned):
         roles, name = each.roles, each.step.name
         if Role.UNKNOWN in roles and not roles & CHECKS and not _PREPARES.match(name):
-            guess = (
-                role_by_name(name.partition("\n")[0])
-                if not name.startswith("Run ") or " " not in name[4:] or name[4:] not in each.step.run
-                else None
-            )
-            guess = guess or (
-                job_role if index > last_check and job_role in CHECKS and Role.BUILD not in roles else None
-            )
+            guess = None if name.removeprefix("Run ") in each.scripts[0] else role_by_name(name)
+            if not guess and index > last_check and job_role in CHECKS and Role.BUILD not in roles:
+                guess = job_role
             roles |= {guess} if guess else set()
         kind = next((kind for role, kind in _KINDS.items() if role in roles), "other")
         yield replace(each, step=each.step.model_copy(update={"kind": kind}), roles=roles)
 
 
 def _is_reusable(planned: Planned) -> bool:
+    if planned.roles == {Role.INERT} and not re.search(r">|\||::|needs\.", planned.step.run):
+        return not any("needs." in each for each in _step_templates(planned.step))  # it only prints
     only_installs = planned.roles <= {Role.INSTALL, Role.INERT}
     return only_installs and not any(map(_DIFFERS_BY_TREE.search, _step_templates(planned.step)))
 
@@ -158,12 +167,11 @@ def _other_system(variant: Variant) -> str:
 
 
 def _needs_docker(planned: Sequence[Planned]) -> str:
-    """Docker that is used only after the checks, to build an image, can be left out."""
+    """Docker that is used only after the tests, to build an image, can be left out."""
+    last_test = max((index for index, each in enumerate(planned) if Role.TEST in each.roles), default=len(planned))
     for index, each in enumerate(planned):
-        if Role.DOCKER in each.roles:
-            checked = any(earlier.roles & CHECKS for earlier in planned[:index])
-            if not checked or any(Role.TEST in later.roles for later in planned[index:]):
-                return f"its step `{each.step.name}` needs Docker"
+        if Role.DOCKER in each.roles and (index <= last_test or role_by_name(each.step.name) in CHECKS):
+            return f"its step `{each.step.name[:60]}` needs Docker"
     return ""
 
 

@@ -1,0 +1,113 @@
+"""`jobs`: the repository's CI jobs, what each needs, and whether it can run here. It runs nothing."""
+
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from singular_engine.cli import terminal
+from singular_engine.git.neighbours import neighbours
+from singular_engine.git.program import Git
+from singular_engine.git.user_repository import UserRepository
+from singular_engine.model.job import Job, Tool
+from singular_engine.recipes.working_tree import WorkingTree
+from singular_engine.remote import LocalRemote
+from singular_engine.sandbox.toolchains import Toolchains
+from singular_engine.settings import Settings, load_settings
+from singular_engine.workflows.jobs import Listed, list_jobs, usual_jobs
+
+Source = Callable[[Tool], str]  # where a tool would come from
+
+_SHOWN = 4  # names of other combinations, and of needed jobs
+_UNAVAILABLE = "cannot be had"
+
+
+def show(path: Path, as_json: bool) -> int:
+    settings = load_settings(Settings)
+    repository = UserRepository.around(path)
+    with tempfile.TemporaryDirectory() as scratch:
+        others = neighbours(Git(settings.environ), Path(scratch), LocalRemote(repository.root))
+        listed = list_jobs(WorkingTree(repository.root), repository.trigger, others)
+    source = cache(Toolchains(settings).source)
+    usual = {each.title for each in usual_jobs(listed)}
+    if as_json:
+        terminal.say_json([_as_json_value(each, each.title in usual, source) for each in listed])
+        return 0
+    if not listed:
+        terminal.say("There is no job in .github/workflows.")
+        return 0
+    workflows: dict[str, dict[str, list[Listed]]] = {}
+    for each in listed:
+        workflows.setdefault(each.workflow, {}).setdefault(each.id, []).append(each)
+    for workflow, families in workflows.items():
+        terminal.say(workflow, "bold")
+        terminal.say("".join(f"  {line}\n" for family in families.values() for line in _lines(family, usual, source)))
+    runnable = sum(not _obstacle(each, source) for each in listed)
+    terminal.say(f"{runnable} of {len(listed)} can run here. To run one: singular gate run --job NAME")
+    if usual:
+        terminal.say("* marks the jobs that `singular run` turns to when it is given no gate.")
+    return 0
+
+
+def _tools(job: Job) -> tuple[Tool, ...]:
+    return tuple(dict.fromkeys(tool for each in job.with_needs() for tool in each.tools))
+
+
+def _obstacle(listed: Listed, source: Source) -> str:
+    """A clause that follows "because". Empty for a job that can run."""
+    tools = _tools(listed.job) if listed.job else ()
+    return listed.reason or next((f"{it} {source(it)}" for it in tools if source(it).startswith(_UNAVAILABLE)), "")
+
+
+def _lines(family: Sequence[Listed], usual: set[str], source: Source) -> Iterator[str]:
+    """One combination of a matrix is described, and the others are summed up."""
+    runnable = [each for each in family if not _obstacle(each, source)]
+    described = [each for each in family if each.title in usual] or (runnable or family)[:1]
+    for each in described:
+        obstacle = _obstacle(each, source)
+        verdict = f"cannot run here, because {obstacle}" if obstacle else "can run here"
+        name = each.name if each.title.endswith(each.name) or not each.id else each.title
+        kind = f" [{each.kind}]" if each.id else ""
+        yield f"{name}{kind}{' *' if each.title in usual else ''}: {verdict}"
+        yield from (f"    {line}" for line in (_details(each.job, source) if each.job else ()))
+    others: dict[str, list[str]] = {}
+    for each in family:
+        if each not in described:
+            others.setdefault(_obstacle(each, source), []).append(each.name)
+    for obstacle, names in sorted(others.items()):
+        verdict = f"cannot, because {obstacle}" if obstacle else "can run here"
+        yield f"    {len(names)} more {verdict}: {_some(names)}"
+
+
+def _details(job: Job, source: Source) -> Iterator[str]:
+    if tools := _tools(job):
+        yield "tools: " + ", ".join(f"{tool} ({source(tool)})" for tool in tools)
+    if job.hosts:
+        yield "services: " + ", ".join(job.hosts)
+    if job.needs:
+        yield "needs: " + _some([each.name for each in job.needs])
+    yield from job.skipped
+
+
+def _some(names: Sequence[str]) -> str:
+    return "; ".join((*names[:_SHOWN], *(["..."] if names[_SHOWN:] else [])))
+
+
+def _as_json_value(listed: Listed, is_usual: bool, source: Source) -> dict[str, Any]:
+    job = listed.job or Job(name=listed.name, title=listed.title, workflow=listed.workflow)
+    obstacle = _obstacle(listed, source)
+    return {
+        "name": listed.name,
+        "title": listed.title,
+        "workflow": listed.workflow,
+        "kind": listed.kind,
+        "usual": is_usual,
+        "canRun": not obstacle,
+        "reason": obstacle or None,
+        "tools": [{**tool.model_dump(), "source": source(tool)} for tool in _tools(job)],
+        "services": job.hosts,
+        "needs": [each.name for each in job.needs],
+        "skipped": job.skipped,
+        "steps": [{"name": step.name, "kind": step.kind, "run": step.run} for step in job.all_steps],
+    }
