@@ -19,7 +19,9 @@ def plan(attempt: Attempt, order: Merge) -> Job | Outcome:
     site = attempt.site
     site.workspace.mirror.create()
     spec = site.spec
-    missing = restoration(attempt, (spec.head, spec.policy_commit), (order.onto, *(car.commit for car in spec.cars)))
+    missing = restoration(
+        attempt, (spec.head, spec.policy_commit, spec.default_tip), (order.onto, *(car.commit for car in spec.cars))
+    )
     if not missing.commands and all(map(site.workspace.mirror.has, missing.remote)):
         return _merge(attempt, order)
     return prepare.fetching(site, *missing.remote, spec.untouched, then=missing.commands)
@@ -33,7 +35,7 @@ def conclude(attempt: Attempt, order: Merge, ending: Exit | None) -> Outcome:
 def _merge(attempt: Attempt, order: Merge) -> Outcome:
     site, objects = attempt.site, attempt.site.workspace.objects
     objects.create(borrowing=site.workspace.mirror)
-    prepare.name_commits(site, order.onto)
+    prepare.name_commits(site)
     cars, tip = {car.task: car for car in site.spec.cars}, order.onto
     merged: list[Car] = []
     conflicts: dict[str, tuple[str, ...]] = {}

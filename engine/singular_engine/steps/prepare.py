@@ -55,7 +55,7 @@ def conclude(attempt: Attempt, order: Prepare, ending: Exit | None) -> Outcome:
     commit = (_merge(attempt) if merged else None) or _start(attempt)
     fork_point = merged or (objects.fork_point(spec.head, spec.base) if spec.base else None)
     parent = fork_point or objects.parent_of(commit)
-    name_commits(site, commit)
+    name_commits(site)
     try:
         found = _gates(attempt, parent, fork_point)
         gate = _with_failed_steps(found.gate, _ci_failures(spec.ci, attempt.history))
@@ -99,14 +99,14 @@ def fetching(
     return site.job([*commands, *then], *transfer.secrets_of(source))
 
 
-def name_commits(site: Site, commit: str) -> None:
+def name_commits(site: Site) -> None:
     """Scripts compare with `origin/main` and describe the commit by its tags."""
     spec, objects, branches = site.spec, site.workspace.objects, {}
     if trigger := spec.trigger:
-        default = spec.policy_commit or spec.default_tip or spec.head
-        tips = {trigger.branch: spec.head, trigger.default_branch: default, trigger.base_branch: spec.base}
+        default = spec.policy_commit or spec.default_tip or spec.untouched
+        tips = {trigger.branch: spec.untouched, trigger.default_branch: default, trigger.base_branch: spec.base}
         branches = {name: tip for name, tip in tips.items() if name and tip}
-    objects.name_commits(site.workspace.mirror, commit, branches)
+    objects.name_commits(site.workspace.mirror, spec.untouched, branches)
 
 
 def _gates(attempt: Attempt, parent: str | None, fork_point: str | None) -> Found:

@@ -44,7 +44,7 @@ def fetch_gate(site: Site) -> Gate:
     if fault := fetching.mishap("fetch", _run(fetching.spool, job), furnish.OPTIONAL):
         raise SingularError(fault.message)
     site.workspace.objects.create(borrowing=site.workspace.mirror)
-    prepare.name_commits(site, spec.head)
+    prepare.name_commits(site)
     return Candidates(site, spec.head).own_gate()
 
 
@@ -58,7 +58,7 @@ def gate_kept(site: Site, kept: Objects, gate: Gate, commit: str, tree: str) -> 
         raise SingularError(f"The tree {tree} is no longer in {kept.folder}, so it cannot be replayed.")
     site.workspace.objects.create(borrowing=site.workspace.mirror)
     site.workspace.objects.copy_from(kept, commit)
-    prepare.name_commits(site, commit)
+    prepare.name_commits(site)
     return _try(site, gate, commit, vouched=True)
 
 

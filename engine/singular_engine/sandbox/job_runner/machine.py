@@ -30,6 +30,7 @@ class Machine:
         self._event_file = scratch / "event.json"
         self._inherited = {name: value for name, value in os.environ.items() if name not in _TOKENS}
         self.temp = self._folder / "temp"
+        self.actions = self._folder / "actions"
         self.github = _nested({**_GITHUB, **github})
         self.github |= {"workspace": str(workspace), "event_path": str(self._event_file), "token": ""}
         self.runner = {
@@ -48,7 +49,7 @@ class Machine:
             if entry.name not in keep_in_temp:
                 _remove(entry)
         _write_programs(self._folder / "bin", stand_ins())
-        _write_programs(self._folder / "actions", actions)
+        _write_programs(self.actions, actions)
         self._event_file.write_text(json.dumps(self.github["event"]))
 
     def variables(self, own: Mapping[str, str]) -> dict[str, str]:
@@ -60,7 +61,7 @@ class Machine:
             for name, value in context.items()
             if isinstance(value, str) and name != "token"
         }
-        fixed |= {"GITHUB_ACTIONS": "true", "SINGULAR_ACTIONS": str(self._folder / "actions")}
+        fixed |= {"GITHUB_ACTIONS": "true", "SINGULAR_ACTIONS": str(self.actions)}
         return {"CI": "true", **self._inherited, **own, **fixed}
 
     def path(self, added: Sequence[str], last: Sequence[str]) -> list[str]:

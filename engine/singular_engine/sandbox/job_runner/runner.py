@@ -233,7 +233,7 @@ class _Runner:
     def scope(self, env: Mapping[str, str]) -> tuple[dict[str, Any], dict[str, Callable[..., Any]]]:
         """The contexts and the functions of an expression."""
         contexts = {
-            "env": env,
+            "env": {**env, "SINGULAR_ACTIONS": str(self.machine.actions)},
             "steps": self.state.steps,
             "needs": Needs(self.needs.values()),
             "job": {"status": "failure" if self.status else "success"},
