@@ -29,7 +29,7 @@ class Action:
     package: str = ""  # `action.requirement` is this Python package, at `inputs.version` or else the project's version
     artifact: tuple[str, str] | None = None  # the name and the path of one that it uploads
     special: Literal["checkout", "upload-artifact", "download-artifact", "publish", "docker", "summary", ""] = ""
-    difference: str = ""  # from the real action, where it may matter
+    difference: str = ""  # from the real action, where it may matter; a template
 
 
 def _setup(tool: str, *scripts: str, version: str = "", **outputs: str) -> Action:
@@ -55,6 +55,7 @@ def _run(*scripts: str, cwd: str = Action.cwd, **defaults: str) -> Action:
 _PYTHON = Provides("python", "${{ inputs.python-version }}", "${{ inputs.python-version-file }}")
 _VERSION = "${{ inputs.version }}"
 _RUST = Provides("rust", "${{ inputs.toolchain || inputs.rust-version || inputs.channel }}")
+_TARGETS = "${{ (inputs.targets || inputs.target) && 'adds no target for cross-compiling here' || '' }}"
 _DIST = "/tmp/baipp/dist"
 _ACTIVATE = """uv venv
 echo "$PWD/.venv/bin" >> "$GITHUB_PATH"
@@ -117,10 +118,11 @@ _TABLE: dict[str, Action] = {
     ),
     "dtolnay/rust-toolchain": Action(
         (Provides("rust", "${{ inputs.toolchain || action.ref_version }}"),),
+        difference=_TARGETS,
         outputs={"name": "${{ inputs.toolchain || action.ref_version || 'stable' }}"},
     ),
     "actions-rs/toolchain actions-rust-lang/setup-rust-toolchain hecrj/setup-rust-action moonrepo/setup-rust": Action(
-        (_RUST,)
+        (_RUST,), difference=_TARGETS
     ),
     "gradle/actions/setup-gradle": Action((Provides("gradle", "${{ inputs.gradle-version }}", optional=True),)),
     "gradle/gradle-build-action": Action(
@@ -186,6 +188,13 @@ _TABLE: dict[str, Action] = {
         "codespell ${{ inputs.skip && format('--skip ''{0}''', inputs.skip) }}"
         " ${{ inputs.ignore_words_list && format('-L ''{0}''', inputs.ignore_words_list) }}"
         " ${{ inputs.ignore_words_file && format('-I {0}', inputs.ignore_words_file) }} ${{ inputs.path }}",
+    ),
+    "ibiqlik/action-yamllint karancode/yamllint-github-action": _python_command(
+        "yamllint",
+        "yamllint ${{ (inputs.strict || inputs.yamllint_strict) == 'true' && '--strict' || '' }}"
+        " ${{ (inputs.config_file || inputs.yamllint_config_filepath) && '-c' }}"
+        " ${{ inputs.config_file || inputs.yamllint_config_filepath }}"
+        " ${{ inputs.file_or_dir || inputs.yamllint_file_or_dir || '.' }}",
     ),
     "crate-ci/typos": _python_command(
         "typos", "typos ${{ inputs.config && format('--config {0}', inputs.config) }} ${{ inputs.files }}"

@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -174,9 +175,9 @@ class Classifier:
 def _plain(call: Call) -> Call:
     """Without `sudo`, `python -m` and the like."""
     words = call.words
-    while len(words) > 1:
+    for _ in range(_MAX_DEPTH):
         program = posixpath.basename(words[0])
-        runs_file = _INTERPRETER.fullmatch(program) and not {"-c", "-e", "-r", "--test"} & set(words[1:3])
+        runs_file = _INTERPRETER.fullmatch(program) and not {"-c", "-e", "-r", "-l", "--test"} & set(words[1:3])
         if " ".join(words[:2]) in _PREFIXES:
             rest = words[2:]
         elif program in _PREFIXES or runs_file:
@@ -187,7 +188,7 @@ def _plain(call: Call) -> Call:
             rest = rest[2 if rest[0] in ("-W", "-X", "-d") or (program, rest[0]) == ("sudo", "-u") else 1 :]
         if not rest or rest[0].startswith("<("):
             break
-        words = rest
+        words = next(calls(shlex.join(rest)), replace(call, words=rest)).words  # past `coverage run` and the like
     return replace(call, words=words)
 
 

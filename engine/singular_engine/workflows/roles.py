@@ -68,8 +68,8 @@ _COMMANDS = (
     (
         Role.INSTALL_PROJECT,
         r"""
-        (?:uv|pdm) .*--no-editable|setup\.py (?:install|develop)|flit install|(?:tox|nox) .*--(?:notest|install-only)
-        JS (?:link|(?:i|install|add) WORDS (?:[.$]\S*|\S+\.tgz))|gem install \S+\.gem
+        (?:uv|pdm) .*--no-editable|setup\.py (?:install|develop)|flit install|tox WORDS (?:--notest|-n)|nox .*--install-only
+        JS (?:link|workspace \S+ add|(?:i|install|add) WORDS (?:[.$]\S*|\S+\.tgz))|gem install \S+\.gem
         go install (?!.*@)\S+|cargo install .*--path|composer (?:require|remove)
         """,
     ),
@@ -109,7 +109,7 @@ _COMMANDS = (
         prek|zizmor|deptry|tsd|attw|publint|cspell|lychee|vale|taplo|reuse|interrogate|check-manifest|slotscheck
         check-wheel-contents|pip-audit|sphinx-lint|doc8|mypy\.stubtest|(?:towncrier|twine|poetry|pip) check|hatch fmt
         govulncheck|gosec|revive|errcheck|go mod verify|brakeman|srb|steep|pint|ecs|rector|parallel-lint
-        editorconfig-checker|buf (?:lint|format)|(?:uv|pdm) lock --(?:check|locked)|JS audit
+        php -l|cargo-sort|editorconfig-checker|buf (?:lint|format)|(?:uv|pdm) lock --(?:check|locked)|JS audit
         composer (?:validate|normalize|audit)|cargo update .*--locked|git diff\S* .*--(?:exit-code|quiet|check)
         cargo OPTIONS (?:hack WORDS (?:check|clippy)|deny|audit|machete|udeps|semver-checks|msrv|sort|shear)
         JVM .*(?:spotless|checkstyle|pmd|spotbugs|ktlint|detekt|[lL]int)\S*

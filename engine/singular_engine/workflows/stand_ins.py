@@ -74,7 +74,7 @@ def provided_tools(action: Action, scope: Scope, files: Files, folder: str, orig
         file = scope.text(provides.file)
         if len(versions) == 1 and versions[0].startswith("."):  # as in `ruby-version: .ruby-version`
             file = versions.pop()
-        if versions and versions != ["default"]:
+        if versions and versions not in (["default"], [provides.tool]):
             yield from (Tool(name=provides.tool, version=version, origin=origin) for version in versions)
         elif file and (tool := tool_in_file(files, provides.tool, file)).version:
             yield tool

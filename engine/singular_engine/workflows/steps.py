@@ -234,8 +234,6 @@ class StepTranslator:
         self, action: Action, name: str, ref: str, step: Step, inputs: dict[str, str], probable: dict[str, str]
     ) -> Any:
         files = self.sources.files
-        if action.difference:
-            self.skipped.append(f"The action `{name}` {action.difference}.")
         match action.special:
             case "checkout":
                 self.skipped += self.checkout.note(probable)
@@ -253,6 +251,8 @@ class StepTranslator:
             case "summary":
                 self.left_out.add("summary")
         scope, likely = (action_scope(action, ref, each, files) for each in (inputs, probable))
+        if difference := likely.text(action.difference):
+            self.skipped.append(f"The action `{name}` {difference}.")
         in_repository = {key: self.checkout.folder(text) if "file" in key else text for key, text in probable.items()}
         folder = self.checkout.folder(likely.fill(action.cwd))
         versions = action_scope(action, ref, in_repository, files)

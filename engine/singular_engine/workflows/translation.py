@@ -98,7 +98,7 @@ def translate(variant: Variant, trigger: Trigger, sources: Sources, classifier: 
     not_a_check = left_out or _checks_nothing(planned, steps.left_out)
     if any(link.scope.is_true(link.job.continue_on_error) for link in variant.chain):
         left_out = left_out or "it is allowed to fail"
-    if (obstacle or not_a_check) and not left_out and kind == "other":
+    if not left_out and kind == "other":
         kind = kind_by_name(variant)
     return Translation(job, kind, obstacle, not_a_check, left_out), steps.count + steps.text // 500
 
@@ -140,15 +140,19 @@ def _services(variant: Variant, scope: Scope, *, in_container: bool) -> tuple[di
 
 def _with_kinds(planned: Sequence[Planned], job_role: Role | None) -> Iterator[Planned]:
     """An unknown command does what its step's name says, or else, after the last known check, what the job's says."""
+    last_test = max((index for index, each in enumerate(planned) if Role.TEST in each.roles), default=-1)
     last_check = max((index for index, each in enumerate(planned) if each.roles & CHECKS), default=-1)
     for index, each in enumerate(planned):
         roles, name = each.roles, each.step.name
-        if Role.UNKNOWN in roles and not roles & CHECKS and not _PREPARES.match(name):
+        prepares = _PREPARES.match(name) or each.step.run.rstrip().endswith(" &")
+        if Role.UNKNOWN in roles and not roles & CHECKS and not prepares:
             guess = None if name.removeprefix("Run ") in each.scripts[0] else role_by_name(name)
             if not guess and index > last_check and job_role in CHECKS and Role.BUILD not in roles:
                 guess = job_role
             roles |= {guess} if guess else set()
-        kind = next((kind for role, kind in _KINDS.items() if role in roles), "other")
+        # A step that lints as it builds must still run when only the tests are wanted.
+        shown = roles - {Role.LINT} if index < last_test and roles & {Role.BUILD, Role.INSTALL_PROJECT} else roles
+        kind = next((kind for role, kind in _KINDS.items() if role in shown), "other")
         yield replace(each, step=each.step.model_copy(update={"kind": kind}), roles=roles)
 
 
