@@ -47,9 +47,7 @@ class Installer:
                 if not self._store.read(folder):
                     await self._install(tool, wanted, folder)
         except NotOffered as error:
-            if not (registry := TOOLCHAINS[tool.name].registry):
-                return str(error)
-            print(f"{self._shown} lacks {tool}, so {registry} will install it inside the sandbox.")
+            return str(error)
         except Exception as error:  # rattler's errors have no base class of their own
             return f"the install from {self._shown} failed: {' '.join(_anonymous(str(error)).split())[:300]}"
         return None
@@ -57,7 +55,14 @@ class Installer:
     async def _install(self, tool: Tool, wanted: Range, folder: Path) -> None:
         toolchain = TOOLCHAINS[tool.name]
         print(f"Looking for {tool} in {self._shown}.")
-        records = await self._solve(tool, wanted)
+        try:
+            records = await self._solve(tool, wanted)
+        except NotOffered:
+            if not toolchain.registry:
+                raise
+            print(f"{self._shown} lacks {tool}, so {toolchain.registry} will install it inside the sandbox.")
+            self._store.record(folder, None)
+            return
         main = next(each for each in records if each.name.normalized == toolchain.packages[0])
         version = _version(main)
         if version not in wanted:

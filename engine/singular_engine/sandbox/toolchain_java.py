@@ -30,7 +30,7 @@ def trust_store(store: ToolchainStore, bundle: Path) -> Path:
             if not store.read(folder):
                 folder.mkdir(exist_ok=True)
                 (folder / "cacerts").write_bytes(_converted(pem))
-                store.record(folder, (0, 0, 0), "")
+                store.record(folder, None)
     return folder / "cacerts"
 
 
@@ -38,7 +38,7 @@ def _converted(pem: bytes) -> bytes:
     from cryptography import x509
     from cryptography.hazmat.primitives.serialization import NoEncryption, pkcs12
 
-    certificates = []
+    certificates: list[pkcs12.PKCS12Certificate] = []
     for block in re.findall(rb"-----BEGIN CERTIFICATE-----[^-]*-----END CERTIFICATE-----", pem):
         try:
             with warnings.catch_warnings(action="ignore"):  # some public roots have serial numbers that are now refused

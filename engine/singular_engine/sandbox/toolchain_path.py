@@ -118,7 +118,7 @@ def _ask(name: str, program: Path, stamp: int, path: str, home: str) -> Found | 
     line = next((line for line in said.splitlines() if re.search(r"\d\.\d|^javac \d", line)), "")
     if not (version := parse_version(re.sub(r"^\S*/\S*", "", line))):  # mysqld starts with its own path
         return None
-    variant = next((each for each in _VARIANTS if each in line and name in ("python", "rust")), "")
+    variant: Variant = next((each for each in _VARIANTS if each in line and name in ("python", "rust")), "")
     if name == "python":
         program = Path(said.splitlines()[-1])
     return Found(program, version, variant) if program.is_absolute() else None

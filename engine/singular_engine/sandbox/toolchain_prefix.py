@@ -16,6 +16,13 @@ from os.path import basename, dirname, exists, isdir, join, lexists, relpath
 
 PRIVATE = ("site-packages", "dist-packages", "EXTERNALLY-MANAGED", "__pycache__", "sitecustomize.py")
 PIP = '#!/bin/sh\nexec "$(dirname "$0")/python" -m pip "$@"\n'
+# Hosted runners keep pip current, and jobs rely on its dependency groups. The upgrade replaces these lines too.
+UPGRADE_ON_DEMAND = """\
+import os, subprocess, sys, pip
+if any(each.startswith("--group") for each in sys.argv) and float(".".join(pip.__version__.split(".")[:2])) < 25.1:
+    subprocess.check_call([sys.executable, "-m", "pip", "install", "--quiet", "pip>=25.1"])
+    os.execv(sys.executable, [sys.executable, "-m", "pip"] + sys.argv[1:])
+"""
 
 
 def link(target, path):
@@ -70,6 +77,11 @@ def main(interpreter, prefix):
     if not isdir(packages):
         os.makedirs(packages)
     add_package("pip", ("pip",), packages)
+    for path in glob.glob(join(packages, "pip", "__main__.py")) if sys.version_info >= (3, 9) else ():
+        with open(path, "r+") as start:
+            lines = [line for line in start if "__future__" not in line]
+            start.seek(0)
+            start.writelines([UPGRADE_ON_DEMAND] + lines)
     if sys.version_info < (3, 12):
         modules = ("setuptools", "pkg_resources", "_distutils_hack", "distutils-precedence.pth")
         add_package("setuptools", modules, packages)

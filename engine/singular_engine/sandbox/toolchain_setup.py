@@ -94,8 +94,11 @@ wrap rustup {quote(_RUST_CHOICE + _RUSTUP)}
 for name in cargo rustc rustfmt; do wrap $name {quote(_RUST_CHOICE + _CARGO)}; done
 """,
     "java": f'printf %s {quote(_MAVENRC)} > "$home/.mavenrc"',
-    # The channel's Ruby builds extensions with the compiler that built it, by that compiler's name.
-    "ruby": """
+    # The channel's Ruby has a gemrc that overrules GEM_HOME, and calls the compiler that built it by its own name.
+    "ruby": r"""
+printf 'gemhome: "%s"\n' "$own/gems" > "$own/gemrc"
+mkdir -p "$own/gems/bin"
+ln -s "$from/ruby" "$own/gems/bin/ruby"
 for name in cc gcc c++ g++ cpp ar as ld nm ranlib strip; do
   if found=$(type -P $name); then ln -s "$found" "$own/bin/$(uname -m)-conda-linux-gnu-$name"; fi
 done
@@ -114,7 +117,9 @@ def setup_script(tool: Tool, wanted: Range, program: Path, own: Path, home: Path
         _HELPERS,
     ]
     if record:
-        lines.append(f"if [ ! -e {quote(str(record))} ]; then\n{_from_registry(tool, wanted)}\nfi")
+        lines.append(f"[ -e {quote(str(record))} ] || {{ {refusal(f'{tool.name} is not installed on this host.')}; }}")
+    if record and toolchain.registry:
+        lines.append(f"if [ ! -e {quote(str(program))} ]; then\n{_from_registry(tool, wanted)}\nfi")
     if tool.name == "python":
         interpreter = quote(str(program)) if not record else '"$from/python"'
         lines.append(f'{interpreter} -B -E -s -c {quote(_PYTHON_PREFIX.read_text())} {interpreter} "$own"')
@@ -135,12 +140,9 @@ def _from_registry(tool: Tool, wanted: Range) -> str:
     """Installs a release that the channel lacks, with the job's own runtime, as its set-up action would."""
     span = wanted.spans[-1]
     low, high = dotted(span.low), dotted(span.high)
-    match TOOLCHAINS[tool.name].registry:
-        case "npm":
-            package = "@yarnpkg/cli-dist" if tool.name == "yarn" and span.low >= (2, 0, 0) else tool.name
-            install = f"npm install --global --prefix \"$own/package\" --no-fund '{package}@>={low} <{high}'"
-            return f"{install}; from=$own/package/bin"
-        case "pip":
-            install = f"\"$own/package/bin/python\" -m pip install --quiet '{tool.name}>={low},<{high}'"
-            return f'python3 -m venv "$own/package"; {install}; from=$own/package/bin'
-    return refusal(f"{tool.name} has not been installed on this host.")
+    if TOOLCHAINS[tool.name].registry == "npm":
+        package = "@yarnpkg/cli-dist" if tool.name == "yarn" and span.low >= (2, 0, 0) else tool.name
+        install = f"npm install --global --prefix \"$own/package\" --no-fund '{package}@>={low} <{high}'"
+    else:
+        install = f"python3 -m venv package; package/bin/python -m pip install --quiet '{tool.name}>={low},<{high}'"
+    return f"{install}; from=$own/package/bin"

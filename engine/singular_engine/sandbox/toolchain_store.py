@@ -24,7 +24,7 @@ KEEP_DAYS = 30
 @dataclass(frozen=True)
 class Installed:
     folder: Path
-    version: Version
+    version: Version | None  # None where the channel lacks it, and each job gets it from a registry
     variant: Variant
     at: float
 
@@ -42,14 +42,16 @@ class ToolchainStore:
         if own := self.read(self.folder(name, wanted)):
             return own
         every = filter(None, map(self.read, self.root.glob(f"{name}-*")))
-        fitting = (each for each in every if each.variant == wanted.variant and each.version in wanted)
+        fitting = (each for each in every if each.variant == wanted.variant and each.version and each.version in wanted)
         return min(fitting, key=lambda each: each.at, default=None)
 
     def read(self, folder: Path) -> Installed | None:
-        record = read_document(folder / RECORD)
-        return Installed(folder, tuple(record["version"]), record["variant"], record["at"]) if record else None
+        if not (record := read_document(folder / RECORD)):
+            return None
+        return Installed(folder, record["version"] and tuple(record["version"]), record["variant"], record["at"])
 
-    def record(self, folder: Path, version: Version, variant: Variant) -> None:
+    def record(self, folder: Path, version: Version | None, variant: Variant = "") -> None:
+        folder.mkdir(exist_ok=True)
         write_document(folder / RECORD, {"version": version, "variant": variant, "at": time.time()})
 
     def use(self, folder: Path) -> bool:

@@ -80,7 +80,7 @@ TOOLCHAINS = {
         ("ruby",),
         ("ruby", "gem", "bundle", "bundler", "rake", "irb", "erb", "rdoc"),
         usual="3",
-        env={"GEM_HOME": "{own}/gems"},
+        env={"GEM_HOME": "{own}/gems", "GEMRC": "{own}/gemrc"},
         path=("{own}/gems/bin",),
     ),
     "php": Toolchain(

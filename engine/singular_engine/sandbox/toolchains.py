@@ -48,7 +48,7 @@ class Toolchains:
 
     def source(self, tool: Tool) -> str:
         if found := self._find(tool):
-            return "on PATH" if isinstance(found, Found) else "installed"
+            return "on PATH" if isinstance(found, Found) else "installed" if found.version else "to be installed"
         reason = obstacle(tool, self._settings.toolchains)
         return f"cannot be had: {reason}" if reason else "to be installed"
 

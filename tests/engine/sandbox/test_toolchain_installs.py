@@ -240,6 +240,17 @@ def test_a_tool_brings_no_runtime_and_gives_way_to_the_jobs_own_copy(host):
     assert host.run("pnpm", tool("node", "98"), tool("pnpm")) == "own"
 
 
+def test_a_release_that_the_channel_lacks_comes_from_the_jobs_own_npm(host):
+    npm = 'mkdir -p "$4/bin"; echo "echo \'$6\'" > "$4/bin/pnpm"; chmod +x "$4/bin/pnpm"'
+    host.channel.package("nodejs", "99.0.0", {"bin/node": ":", "bin/npm": npm})
+    host.channel.package("pnpm", "99.1.0", {"bin/pnpm": "echo another patch"})
+    pnpm = tool("pnpm", "99.1.2")
+
+    assert host.run("pnpm", tool("node", "99"), pnpm) == "pnpm@>=99.1.2 <99.1.3"
+    assert not host.toolchains.lacks(pnpm)
+    assert host.toolchains.lacks(tool("pnpm", "99.1"))
+
+
 def test_python_from_a_virtualenv_becomes_an_installation_that_pip_can_write_to(host):
     host.machine.put_on_path(Path(sys.executable).parent)
     with zipfile.ZipFile(host.machine.work / "tiny-1-py3-none-any.whl", "w") as wheel:
@@ -301,11 +312,11 @@ def test_maven_downloads_through_the_proxy_into_the_package_cache(host, serve, t
 def test_a_postgresql_container_has_its_port_name_user_and_database(host):
     if not shutil.which("postgres") and not [*Path("/usr/lib/postgresql").glob("*/bin/postgres")]:
         require("postgres")
-    env = {"POSTGRES_USER": "o'ne", "POSTGRES_PASSWORD": "$(two) 'x", "POSTGRES_DB": 'th"ree; --'}
+    env = {"POSTGRES_USER": "o ne;", "POSTGRES_PASSWORD": "$(two) 'x", "POSTGRES_DB": 'th"ree; --'}
     local = translate_service("postgres:alpine", env, ["5433:5432"], "", in_container=False)
-    ask = """psql -h db -p 5433 -U "o'ne" -d 'th"ree; --' -Atc 'select current_user'"""
+    ask = """psql -h db -p 5433 -U "o ne;" -d 'th"ree; --' -Atc 'select current_user'"""
     script = f"""PGPASSWORD="\\$(two) 'x" {ask}; PGPASSWORD=wrong {ask} 2>&1 | grep -o 'authentication failed'"""
 
     said = host.run(script, local.tool, services=(local.service,), hosts=("db", "bad\n10.0.0.1 name"))
 
-    assert said == "o'ne\nauthentication failed"
+    assert said == "o ne;\nauthentication failed"

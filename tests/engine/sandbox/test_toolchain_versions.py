@@ -111,7 +111,7 @@ def test_text_that_is_no_version_gives_no_range(text):
         (
             "dotnet",
             "global.json",
-            '{ // ours\n"sdk": {"version": "8.0.100", "rollForward": "latestFeature"}}',
+            '{ // x\n"sdk": {"version": "8.0.100", "rollForward": "feature"}}',
             "~8.0.100",
         ),
     ],
