@@ -12,7 +12,7 @@ from singular_engine.backtest.scratch import Scratch
 from singular_engine.errors import SingularError
 from singular_engine.gates.conventions import is_named_as_test
 from singular_engine.model.config import Policy
-from singular_engine.model.gate import CaseStatus, Gate
+from singular_engine.model.gate import Baseline, CaseStatus, Gate, Reading
 from singular_engine.model.job import Trigger
 from singular_engine.model.run import Destination, Reason, Repo, RunSpec
 from singular_engine.settings import Settings
@@ -22,6 +22,7 @@ from singular_engine.store.runs import Run
 from singular_engine.text import counted
 
 MOST_GATES = 4  # that are tried on one case
+EXCUSED_SHARE = 0.05  # of a gate's tests may fail here on the real commit, for want of a network or the like
 
 _NO_GATE = "No gate was detected, and no workflow has a test job. Set `gateCommand` in singular.config.json."
 
@@ -77,8 +78,10 @@ class Backtest:
             rebuilt, gate, shown = passing
             progress.note(gate=str(gate) if not candidate.job else candidate.job)
             # The loop would take acknowledged failures for its task, where there is no new one.
-            if not (shown.reading.known and self._try(candidate, rebuilt.broken, rebuilt, gate).reading.outcome.green):
-                run = self.run(self._loop(case, candidate, rebuilt, budget_usd))
+            failing = shown.reading.failures + shown.reading.known
+            baseline = Baseline(command_sha256=gate.sha256, failures=failing, sha256="") if failing else None
+            if not failing or self._fails_anew(candidate, rebuilt, gate, shown.reading):
+                run = self.run(self._loop(case, candidate, rebuilt, budget_usd, baseline))
                 progress.runs.append(run.id)
                 if run.reason is not Reason.NOT_REPRODUCIBLE:
                     progress.result = with_run(progress.result, run)
@@ -86,11 +89,15 @@ class Backtest:
             reason = Reason.NOT_REPRODUCIBLE
             if results := _changed_tests(case, shown):
                 message = f"The commit's tests pass without its fix, in {candidate.name}."
+                if failed := results.count(CaseStatus.FAILED):
+                    message = f"{message[:-1]}, but for {failed} that fail here with the fix too."
                 if skipped := results.count(CaseStatus.SKIPPED):
                     message += f" It skips {counted(skipped, 'test')} in those files."
                 progress.note(reason=reason, message=message, logs=())
                 return
-            progress.findings.append(f"With or without the fix, {candidate.name} passes.")
+            progress.findings.append(
+                f"With or without the fix, {candidate.name} {'fails the same tests' if failing else 'passes'}."
+            )
         if untried := len(found[MOST_GATES:]):
             unusable.append(f"The limit of {MOST_GATES} gates left {counted(untried, 'job')} untried.")
         progress.note(reason=reason, message="\n".join((*progress.findings, *unusable[-MOST_GATES:])) or _NO_GATE)
@@ -109,11 +116,15 @@ class Backtest:
         except SingularError as error:
             progress.findings.append(f"On the real commit, {name} could not be tried. {error}")
             return None
-        if shown.reading.outcome.green:
+        if _serves(shown.reading):
             return rebuilt, gate, shown
         verb = "cannot run" if shown.reading.infrastructure else "fails"
         progress.findings.append(f"On the real commit, {name} {verb} here. {cause(shown.reading)}".strip())
         return None
+
+    def _fails_anew(self, candidate: Candidate, rebuilt: Rebuilt, gate: Gate, with_fix: Reading) -> bool:
+        without = self._try(candidate, rebuilt.broken, rebuilt, gate).reading
+        return bool({each.signature for each in without.failures} - {each.signature for each in with_fix.failures})
 
     def _gate(self, candidate: Candidate, commit: str) -> Gate:
         spec = self._spec(candidate, self.scratch.trials, commit, self.policy)
@@ -128,17 +139,19 @@ class Backtest:
         with replay.scratch_site(self.scratch.state, self.settings, spec, self.scratch.remote) as site:
             replay.fetch_gate(site)
             shown = replay.gate_head(site, gate)
-            if keep_log and shown.log and shown.log.exists() and not shown.reading.outcome.green:
+            if keep_log and shown.log and shown.log.exists() and not _serves(shown.reading):
                 logs = keep_log.result.logs
                 log = shown.log.rename(self.scratch.folder / f"{keep_log.case.commit[:12]}-{len(logs) + 1}.log")
                 keep_log.note(logs=(*logs, str(log)))
         return shown
 
-    def _loop(self, case: Case, candidate: Candidate, rebuilt: Rebuilt, budget_usd: float) -> RunSpec:
+    def _loop(
+        self, case: Case, candidate: Candidate, rebuilt: Rebuilt, budget_usd: float, baseline: Baseline | None
+    ) -> RunSpec:
         recipe = self.policy.recipe.model_copy(update={"require_failure": True, "max_cost_usd": budget_usd})
         if self.oracle:
             recipe = with_oracle(recipe, self.scratch.objects, rebuilt, self.scratch.folder / "oracle")
-        policy = self.policy.model_copy(update={"recipe": recipe})
+        policy = self.policy.model_copy(update={"recipe": recipe, "baseline": baseline})
         return self._spec(candidate, self.scratch.open_case(case), rebuilt.broken, policy)
 
     def _spec(self, candidate: Candidate, repo: Repo, head: str, policy: Policy) -> RunSpec:
@@ -156,6 +169,12 @@ class Backtest:
 
     def _rewind(self, case: Case, commit: str) -> None:
         self.scratch.rewind(case, commit, (self.trigger.branch, self.trigger.default_branch))
+
+
+def _serves(reading: Reading) -> bool:
+    """Green, or red only in a few named tests, which the loop is then not asked to fix."""
+    few = reading.itemised and reading.counts and len(reading.failures) <= EXCUSED_SHARE * reading.counts.passed
+    return reading.outcome.green or bool(few and reading.failures)
 
 
 def _changed_tests(case: Case, shown: Shown) -> list[CaseStatus]:

@@ -72,7 +72,7 @@ def of_gate(site: Site, trial: Trial, shown: Shown, purpose: Purpose) -> dict[st
     log = shown.log.read_bytes() if shown.log else b""
     log_ref, log_sha = str(shown.log or site.spool.folder), hashlib.sha256(log).hexdigest()
     exit_code = next((command.exit_code for command in reading.commands if command.exit_code), 0)
-    baseline = baseline_for(site, trial.gate)
+    baseline = baseline if (baseline := baseline_for(site, trial.gate)) and baseline.sha256 else None  # of a file
     binding = "\n".join((trial.commit, trial.gate.sha256, log_sha, reading.outcome))
     report = GateReport(
         task_id=_task_id(site),

@@ -240,3 +240,17 @@ def test_a_missing_agent_is_named_before_any_gate_runs(local):
 
     assert "No coding agent is ready" in done.stderr
     assert (done.returncode, left_behind(local)) == (2, [])
+
+
+def test_a_test_that_fails_here_on_the_real_commit_too_does_not_spoil_the_case(local):
+    local.configure(gateCommand=PYTEST, prewarm="")
+    others = "import pytest\n\n@pytest.mark.parametrize('n', range(30))\ndef test_other(n):\n    assert n\n"
+    test = "import shop\n\ndef test_price():\n    assert shop.PRICE == {}\n"
+    local.commit({"shop.py": "PRICE = 1\n", "test_shop.py": test.format(1), "test_others.py": others})
+    fixed = local.commit({"shop.py": "PRICE = 22\n", "test_shop.py": test.format(22)})
+    tidied = local.commit({"shop.py": "PRICE = 22  # cents\n", "test_others.py": f"{others}# Zero fails.\n"})
+
+    report = backtest(local, "--oracle")
+
+    assert outcomes(report) == [(fixed, None, 1), (tidied, "not-reproducible", 0)]
+    assert report["cases"][1]["message"].endswith("but for 1 that fail here with the fix too.")
