@@ -19,11 +19,12 @@ from singular_engine.gates.tasks import (
     text_of,
 )
 from singular_engine.model.files import Files
+from singular_engine.workflows.errors import Budget, CannotRun
 from singular_engine.workflows.roles import CHECKS, Role, role_by_name, role_of_command
 
 _MAX_DEPTH = 5
 _MAX_FOLLOWED = 60  # scripts and targets, for one step
-_MAX_SCRIPT = 50_000
+MAX_SCRIPT = 32_000
 
 _TASK_RUNNERS = {
     "tox",
@@ -77,12 +78,15 @@ def without_expressions(template: str) -> str:
 class Classifier:
     """Follows package scripts, make targets and shell scripts into a repository's files."""
 
-    def __init__(self, files: Files) -> None:
+    def __init__(self, files: Files, budget: Budget) -> None:
         self.files = files
+        self.budget = budget
         self._known: dict[tuple[str, str], tuple[Command, ...]] = {}
         self._followed: list[str] = []
 
     def commands(self, template: str, cwd: str) -> tuple[Command, ...]:
+        if len(template) > MAX_SCRIPT:
+            raise CannotRun(f"one of its scripts is longer than {MAX_SCRIPT:,} characters")
         if (template, cwd) not in self._known:
             self._known[template, cwd] = tuple(self._commands(without_expressions(template), cwd))
         return self._known[template, cwd]
@@ -102,6 +106,7 @@ class Classifier:
                 yield Command(replace(call, start=found.start(), end=found.end()), frozenset(roles))
 
     def _roles(self, call: Call, depth: int) -> set[Role]:
+        self.budget.spend(0.3 + (call.end - call.start) / 200)
         call = _plain(call)
         line = " ".join((call.program, *call.words[1:]))[:1000]
         role = role_of_command(line)
@@ -147,8 +152,8 @@ class Classifier:
     def _follow(self, name: str, body: str, cwd: str, depth: int) -> set[Role]:
         roles: set[Role] = set()
         if body and depth < _MAX_DEPTH and len(self._followed) < _MAX_FOLLOWED:
-            self._followed.append(body[:_MAX_SCRIPT])
-            for call in calls(_WITH_VALUE.sub(r"\1=", body[:_MAX_SCRIPT]), cwd):
+            self._followed.append(body[:MAX_SCRIPT])
+            for call in calls(_WITH_VALUE.sub(r"\1=", body[:MAX_SCRIPT]), cwd):
                 roles |= self._roles(call, depth + 1)
             if Role.DOCKER in roles and _BRANCHES.search(body):  # perhaps only for another job
                 roles = roles - {Role.DOCKER} | {Role.UNKNOWN}

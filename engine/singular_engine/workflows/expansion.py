@@ -8,7 +8,7 @@ from typing import Any
 
 from singular_engine.workflows.contexts import Scope, as_value
 from singular_engine.workflows.definitions import Event, JobDefinition, Workflow, scalar_text
-from singular_engine.workflows.errors import CannotRun
+from singular_engine.workflows.errors import CannotRun, TooLarge
 from singular_engine.workflows.expressions import Deferred, ExpressionError, Open
 from singular_engine.workflows.matrix import Combination, combinations, shortened, shown_name, with_values
 from singular_engine.workflows.sources import Location, Sources
@@ -17,10 +17,6 @@ MAX_JOBS = 2_000  # in one workflow, once it is expanded
 MAX_CALL_DEPTH = 10  # GitHub's own limit
 MAX_NEEDS_DEPTH = 40
 _ANYTHING = "${{ matrix }}"  # in a name
-
-
-class TooLarge(CannotRun):
-    """A limit on the whole workflow has been passed, so none of its jobs can be translated."""
 
 
 @dataclass(eq=False)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from singular_engine.model.files import Files
 from singular_engine.model.job import Job, Trigger
-from singular_engine.workflows.errors import CannotRun, NoSuchJob
+from singular_engine.workflows.errors import CannotRun, NoSuchJob, TooLarge
 from singular_engine.workflows.expansion import Variant
 from singular_engine.workflows.matrix import read_name
 from singular_engine.workflows.run import WorkflowRun
@@ -109,6 +109,8 @@ def _listed(entry: _Entry) -> Listed:
     translation = run.translation(variant)
     try:
         job, reason = run.job(variant, entry.title), ""
+    except TooLarge:
+        raise
     except CannotRun as error:
         job, reason = None, error.reason
     checks_changes = not translation.left_out and run.checks_changes(variant)

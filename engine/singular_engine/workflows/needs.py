@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from itertools import takewhile
 
 from singular_engine.model.job import Job, Step
-from singular_engine.workflows.errors import CannotRun
+from singular_engine.workflows.errors import Budget, CannotRun
 from singular_engine.workflows.expansion import Variant
 from singular_engine.workflows.matrix import shown_name
 from singular_engine.workflows.translation import Translation, templates
@@ -19,6 +19,7 @@ _OUTPUT = re.compile(r"\bneeds\.([\w-]+)\.outputs")
 class Linker:
     translation: Callable[[Variant], Translation]
     ancestors: Callable[[Variant], list[Variant]]
+    budget: Budget
     _jobs: dict[Variant, Job] = field(default_factory=dict)  # in the order to run them
     _wanted: set[tuple[str, str]] = field(default_factory=set)  # the id of a job, and the name of its artifact
 
@@ -34,6 +35,7 @@ class Linker:
         ids = {found for template in templates(job) for found in _OUTPUT.findall(template)}
         downloads = [step for step in job.steps if step.builtin == "download-artifact"]
         earlier = self.ancestors(variant) if ids or downloads else []
+        self.budget.spend(len(job.all_steps) / 20 + len(earlier) * (len(downloads) + 1) / 20)
         for other in earlier:
             if other.id in ids:
                 if obstacle := self.translation(other).obstacle:

@@ -6,15 +6,12 @@ from functools import cached_property
 from singular_engine.model.job import Job, Trigger
 from singular_engine.workflows.commands import Classifier
 from singular_engine.workflows.contexts import CODE_EVENTS, plain_trigger, trigger_for, workflow_scope
-from singular_engine.workflows.errors import CannotRun, NoSuchJob
-from singular_engine.workflows.expansion import Expansion, Instance, TooLarge, Variant, reason_of
+from singular_engine.workflows.errors import Budget, CannotRun, NoSuchJob, TooLarge
+from singular_engine.workflows.expansion import Expansion, Instance, Variant, reason_of
 from singular_engine.workflows.expressions import Deferred, ExpressionError
 from singular_engine.workflows.needs import Linker
 from singular_engine.workflows.sources import Location, Sources
-from singular_engine.workflows.steps import MAX_STEPS
 from singular_engine.workflows.translation import Translation, kind_by_name, translate
-
-MAX_WORKFLOW_STEPS = 20_000  # in all of its jobs together
 
 
 class WorkflowRun:
@@ -26,10 +23,10 @@ class WorkflowRun:
         self.sources, self.path, self.workflow = sources, path, workflow
         self.trigger = trigger_for(workflow, plain_trigger(trigger))
         self._renamed = plain_trigger(trigger) != trigger
-        self._classifier = Classifier(sources.files)
+        self._budget = Budget()
+        self._classifier = Classifier(sources.files, self._budget)
         self._expansion = Expansion(sources, self._outputs, given or {})
         self._translations: dict[Variant, Translation] = {}
-        self._steps = 0
 
     @cached_property
     def variants(self) -> list[Variant]:
@@ -43,28 +40,28 @@ class WorkflowRun:
 
     def translation(self, variant: Variant) -> Translation:
         if variant not in self._translations:
-            if self._steps > MAX_WORKFLOW_STEPS:
-                raise TooLarge(f"its workflow expands to more than {MAX_WORKFLOW_STEPS:,} steps")
             try:
                 if variant.problem:
                     raise CannotRun(variant.problem)
-                translation, steps = translate(variant, self.trigger, self.sources, self._classifier)
+                translation = translate(variant, self.trigger, self.sources, self._classifier)
+            except TooLarge:
+                raise
             except (CannotRun, ExpressionError) as error:
                 job = Job(name=variant.name, title=variant.name, workflow=self.path, id=variant.id)
-                translation, steps = (
-                    Translation(job, kind_by_name(variant), reason_of(error)),
-                    0 if variant.problem else MAX_STEPS // 10,
-                )
+                translation = Translation(job, kind_by_name(variant), reason_of(error))
             self._translations[variant] = translation
-            self._steps += steps
         return self._translations[variant]
 
     def job(self, variant: Variant, title: str) -> Job:
         translation = self.translation(variant)
-        reasons = (translation.obstacle, translation.not_a_check)
-        if reason := next(filter(None, reversed(reasons) if translation.left_out == reasons[1] else reasons), ""):
+        # That a job deploys says more than the system that it deploys from.
+        if (
+            reason := (translation.left_out and translation.not_a_check)
+            or translation.obstacle
+            or translation.not_a_check
+        ):
             raise CannotRun(reason)
-        job = Linker(self.translation, self._expansion.ancestors).linked(variant)
+        job = Linker(self.translation, self._expansion.ancestors, self._budget).linked(variant)
         renamed = ("In the branch's name, each character that a shell would read is `_`.",) if self._renamed else ()
         return job.model_copy(update={"title": title, "id": variant.family, "skipped": (*job.skipped, *renamed)})
 

@@ -69,7 +69,7 @@ class StepTranslator:
         self.skipped: list[str] = []
         self.files: dict[str, str] = {}
         self.left_out: set[str] = set()  # what the steps that are not run would do: "publish", "summary", "unknown"
-        self.count = self.text = 0
+        self.count = self._text = 0
         self._env: dict[str, Any] = as_values(env)
         self._env_is_certain = True  # no step so far can have changed a variable unseen
 
@@ -80,6 +80,8 @@ class StepTranslator:
     def _steps(self, steps: Sequence[StepDefinition], frame: _Frame) -> Scope:
         for definition in steps:
             self.count += 1
+            size = len(definition.run) + len(definition.condition) + len(f"{definition.env}{definition.inputs}")
+            self.classifier.budget.spend(1 + size / 1000 + definition.run.count("${{") / 10 + len(self._env) / 30)
             if self.count > MAX_STEPS:
                 raise CannotRun(f"it has more than {MAX_STEPS:,} steps, with those of its composite actions")
             if definition.parallel:
@@ -287,8 +289,9 @@ class StepTranslator:
 
     def _add(self, planned: Planned) -> None:
         step = planned.step
-        self.text += len(step.run) + len(step.condition) + sum(map(len, step.env.values()))
-        if self.text > MAX_JOB_TEXT:
+        self.classifier.budget.spend(sum(map(len, planned.scripts)) / 2000)
+        self._text += len(step.run) + len(step.condition) + sum(map(len, step.env.values()))
+        if self._text > MAX_JOB_TEXT:
             raise CannotRun(f"its steps come to more than {MAX_JOB_TEXT:,} characters")
         self.planned.append(planned)
 

@@ -47,8 +47,7 @@ class Translation:
     left_out: str = ""  # why its failure says nothing of the code
 
 
-def translate(variant: Variant, trigger: Trigger, sources: Sources, classifier: Classifier) -> tuple[Translation, int]:
-    """Also gives its size, in steps: a long script counts as several."""
+def translate(variant: Variant, trigger: Trigger, sources: Sources, classifier: Classifier) -> Translation:
     definition, workflow, scope = variant.job, variant.instance.workflow, variant.scope
     env = scope.variables(workflow.env)
     env |= scope.having(env=as_values(env)).variables(definition.env)
@@ -100,7 +99,7 @@ def translate(variant: Variant, trigger: Trigger, sources: Sources, classifier: 
         left_out = left_out or "it is allowed to fail"
     if not left_out and kind == "other":
         kind = kind_by_name(variant)
-    return Translation(job, kind, obstacle, not_a_check, left_out), steps.count + steps.text // 500
+    return Translation(job, kind, obstacle, not_a_check, left_out)
 
 
 def kind_by_name(variant: Variant) -> Kind:

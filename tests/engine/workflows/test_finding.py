@@ -127,6 +127,7 @@ ALIASES = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" f
         (workflow(test=matrix(a=list(range(17)), b=list(range(16))))[PATH], "more than 256 combinations"),
         (workflow(test=matrix(**{key: list(range(50)) for key in "abcdefgh"}))[PATH], "more than 256 combinations"),
         (workflow(test=job(*["pytest"] * 1001))[PATH], "more than 1,000 steps"),
+        (workflow(test=job("a;" * 20_000))[PATH], "longer than 32,000 characters"),
     ],
     ids=lambda value: str(value)[:30],
 )
@@ -143,6 +144,14 @@ def test_workflows_that_multiply_each_other_are_refused():
 
     with pytest.raises(CannotRun, match="more than 2,000 jobs"):
         find_job(Tree(files), "test", PUSH, workflow=PATH)
+
+
+def test_a_matrix_that_multiplies_large_variables_is_refused_as_a_whole():
+    large = {**matrix(n=list(range(256))), "env": {f"V{n}": "x" for n in range(9000)}}
+
+    (listed,) = list_jobs(Tree(workflow(test=large)), PUSH)
+
+    assert listed.reason == "its workflow is larger than 15,000 ordinary steps, once it is expanded"
 
 
 def test_one_bad_file_does_not_hide_the_others():
