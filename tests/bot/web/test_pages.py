@@ -154,7 +154,7 @@ def test_trials_the_choice_of_a_gate_and_its_jobs_are_told(tmp_path):
         "In a trial on the merge with the base, the job CI / &lt;test&gt; failed",
         "Chose the gate, on the merge with the base",
         "The job lint is not in the gate.",
-        "Brought in the base at bbbbbbb and chose the gate",
+        "Brought in the base at bbbbbbb and prepared the gate",
         "this change also brings in the base branch at bbbbbbb",
         "the job CI / &lt;test&gt; : exit 0 steps make make &lt;all&gt;",
     ):

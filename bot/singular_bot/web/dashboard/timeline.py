@@ -124,6 +124,8 @@ def _prepared(event: events.Prepared) -> Telling:
         return Telling(f"{fetched} and found {counted(len(titles), 'CI job')} to try", note=some(titles, _SHOWN))
     if not event.gate.commands:
         return Telling(f"{fetched} and found no gate that can run here")
+    if event.gate.jobs:  # which an entry of its own has chosen
+        return Telling(f"{fetched} and prepared the gate")
     return Telling(f"{fetched} and chose the gate", note=_gate(event.gate))
 
 
