@@ -17,6 +17,7 @@ _CURRENT = {"python": "3.13", "node": "24", "go": "1.25", "rust": "1.85", "java"
 _LATEST = ("latest", "stable", "current", "node", "ruby", "lts", "highest", "latest-known")
 _NODE_LINES = "argon boron carbon dubnium erbium fermium gallium hydrogen iron jod krypton"
 _ALIASES = {
+    ("python", ""): "3",
     ("yarn", ""): "1",
     ("yarn", "classic"): "1",
     ("yarn", "latest"): "1",

@@ -111,7 +111,7 @@ class Installer:
                     )
                 except SolverError as error:
                     explanation = str(error)
-        print(_anonymous(explanation))
+        print(_anonymous(explanation)[:1000])
         raise NotOffered(f"{self._shown} has no build of it whose dependencies can be installed on this host")
 
     async def _offered(self, package: str) -> list[rattler.RepoDataRecord]:

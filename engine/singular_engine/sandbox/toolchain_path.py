@@ -51,7 +51,7 @@ def on_path(name: str, environ: Mapping[str, str]) -> Iterator[Found]:
             real = program.resolve()
             if real.is_file() and os.access(real, os.X_OK) and not _is_shim(real):
                 stamp = real.stat().st_mtime_ns
-                asked = real if name == "python" else program  # one Python has many names
+                asked = real if name in ("python", "java") else program  # each has many names
                 if found := _ask(name, asked, stamp, path, str(operator_home(environ))):
                     yield found
 

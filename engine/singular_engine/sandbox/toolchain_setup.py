@@ -73,9 +73,10 @@ case $1 in
 esac
 exit 0
 """
-# mvn and mvnw read this file, whatever MAVEN_OPTS a job sets.
+# mvn and mvnw read this file, whatever MAVEN_OPTS a job sets. They split the options at every space.
 _MAVENRC = r"""
-MAVEN_OPTS="-Dmaven.repo.local=${XDG_CACHE_HOME:-$HOME/.cache}/maven $SINGULAR_JAVA_OPTIONS $MAVEN_OPTS"
+MAVEN_OPTS="$SINGULAR_JAVA_OPTIONS $MAVEN_OPTS"
+case $XDG_CACHE_HOME in "" | *" "*) ;; *) MAVEN_OPTS="-Dmaven.repo.local=$XDG_CACHE_HOME/maven $MAVEN_OPTS" ;; esac
 MAVEN_OPTS="-Daether.connector.http.useSystemProperties=true $MAVEN_OPTS"
 MAVEN_OPTS="-Daether.transport.apache.useSystemProperties=true $MAVEN_OPTS"
 """
@@ -119,7 +120,8 @@ def setup_script(tool: Tool, wanted: Range, program: Path, own: Path, home: Path
     if record:
         lines.append(f"[ -e {quote(str(record))} ] || {{ {refusal(f'{tool.name} is not installed on this host.')}; }}")
     if record and toolchain.registry:
-        lines.append(f"if [ ! -e {quote(str(program))} ]; then\n{_from_registry(tool, wanted)}\nfi")
+        lacking = "true" if toolchain.tests_with_own_runtime else f"[ ! -e {quote(str(program))} ]"
+        lines.append(f"if {lacking}; then {_from_registry(tool, wanted)} || [ -e {quote(str(program))} ]; fi")
     if tool.name == "python":
         interpreter = quote(str(program)) if not record else '"$from/python"'
         lines.append(f'{interpreter} -B -E -s -c {quote(_PYTHON_PREFIX.read_text())} {interpreter} "$own"')
@@ -137,12 +139,12 @@ def refusal(sentence: str) -> str:
 
 
 def _from_registry(tool: Tool, wanted: Range) -> str:
-    """Installs a release that the channel lacks, with the job's own runtime, as its set-up action would."""
+    """Installs the tool with the job's own runtime, as its set-up action would."""
     span = wanted.spans[-1]
     low, high = dotted(span.low), dotted(span.high)
     if TOOLCHAINS[tool.name].registry == "npm":
         package = "@yarnpkg/cli-dist" if tool.name == "yarn" and span.low >= (2, 0, 0) else tool.name
         install = f"npm install --global --prefix \"$own/package\" --no-fund '{package}@>={low} <{high}'"
     else:
-        install = f"python3 -m venv package; package/bin/python -m pip install --quiet '{tool.name}>={low},<{high}'"
-    return f"{install}; from=$own/package/bin"
+        install = f"python3 -m venv package && package/bin/python -m pip install --quiet '{tool.name}>={low},<{high}'"
+    return f"{install} && from=$own/package/bin"

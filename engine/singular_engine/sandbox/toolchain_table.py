@@ -1,6 +1,6 @@
 """The toolchains that can be provided. No other package is ever asked for, whatever a repository says."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 
@@ -21,6 +21,7 @@ class Toolchain:
     installed_env: dict[str, str] = field(default_factory=dict)  # only for the channel's build
     path: tuple[str, ...] = ()  # where its package manager puts programs
     registry: Literal["npm", "pip"] | None = None  # which has the releases that the channel lacks
+    tests_with_own_runtime: bool = False  # so the registry's, on the job's runtime, is tried before the channel's
     server: bool = False  # it starts before any step, so it cannot wait for a set-up
 
 
@@ -102,7 +103,8 @@ TOOLCHAINS = {
     ),
     "uv": _python_tool("uv", "uvx"),
     "poetry": _python_tool("poetry", env={"POETRY_VIRTUALENVS_PREFER_ACTIVE_PYTHON": "true"}),
-    **{name: _python_tool(name) for name in ("pdm", "tox", "nox", "hatch", "pipx")},
+    **{name: _python_tool(name) for name in ("pdm", "hatch", "pipx")},
+    **{name: replace(_python_tool(name), tests_with_own_runtime=True) for name in ("tox", "nox")},
     "pnpm": Toolchain(
         ("pnpm",),
         ("pnpm", "pnpx"),

@@ -99,7 +99,7 @@ class Toolchains:
             return Provided(path=() if self._which(program.name) == str(program) else (str(program.parent),))
         real = program.resolve()
         root = real.parent.parent if real.parent.name == "bin" else real.parent
-        return _in_home(tool, wanted, real if tool.name == "java" else program, root, home, None)
+        return _in_home(tool, wanted, program, root, home, None)
 
     def _from_channel(self, tool: Tool, wanted: Range, folder: Path, home: Path) -> Provided:
         toolchain = TOOLCHAINS[tool.name]
@@ -118,7 +118,7 @@ class Toolchains:
         """Not through JAVA_TOOL_OPTIONS, which every JVM announces on stderr."""
         options = toolchain_java.proxy_options(self._environ, walled=self._settings.sandbox != "none")
         mounts = provided.mounts
-        if bundle := self._certificates():
+        if (bundle := self._certificates()) and " " not in str(self._store.root):  # options are split at spaces
             trusted = toolchain_java.trust_store(self._store, bundle)
             mounts += (trusted.parent,)
             options.append(f"-Djavax.net.ssl.trustStore={trusted}")

@@ -202,6 +202,17 @@ def test_a_toolchain_expires_only_when_it_is_neither_used_nor_being_installed(ho
     assert not unfinished.exists()
 
 
+def test_gc_removes_a_toolchain_that_is_out_of_use(host):
+    host.channel.node("99.0.0")
+    host.install(tool("node", "99"))
+    os.utime(next(host.store.root.glob("*/installed.json")), (0, 0))
+    gc = (sys.executable, "-m", "singular_bot.main", "gc", "--app")
+
+    subprocess.run(gc, env={**host.machine.environ, "SINGULAR_HOME": str(host.machine.state)}, check=True)
+
+    assert host.toolchains.lacks(tool("node", "99"))
+
+
 def test_a_channel_is_reached_with_the_operators_proxy_and_certificates(host, serve, tmp_path):
     host.channel.node("99.0.0")
 
