@@ -13,7 +13,7 @@ from singular_engine.model.config import Policy
 from singular_engine.model.files import Files
 from singular_engine.model.gate import Gate, GateOutcome, Reading
 from singular_engine.recipes.catalogue import catalogue
-from singular_engine.recipes.detect import resolve_gate
+from singular_engine.recipes.detect import gate_or_job
 from singular_engine.recipes.policy import load_policy
 from singular_engine.recipes.task_file import TASKS_FOLDER, parse_card, task_id_of
 from singular_engine.recipes.task_graph import load_nodes
@@ -39,7 +39,8 @@ def examine(path: Path) -> Iterator[Check]:
     if configuration.ok:
         policy = load_policy(files, KIND)
         yield check_local_providers(policy, settings, files.root)
-        yield attempt("gate", "There is none.", lambda: f"{resolve_gate(policy.recipe.verify, policy.config, files)}.")
+        terms = (policy.recipe.verify, policy.config, files, UserRepository(files.root).trigger)
+        yield attempt("gate", "There is none.", lambda: f"{gate_or_job(*terms)}.")
     yield check_tasks(files)
 
 

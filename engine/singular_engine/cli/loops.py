@@ -6,9 +6,10 @@ from typing import Any
 from singular_engine.cli import terminal
 from singular_engine.errors import ConfigurationError
 from singular_engine.git.user_repository import UserRepository
+from singular_engine.model.job import Trigger
 from singular_engine.recipes.catalogue import Entry, catalogue
 from singular_engine.recipes.config import load_config
-from singular_engine.recipes.detect import resolve_gate
+from singular_engine.recipes.detect import gate_or_job
 from singular_engine.recipes.working_tree import WorkingTree
 
 
@@ -28,7 +29,7 @@ def list_loops(path: Path, as_json: bool) -> int:
         rows = [(entry.kind, entry.source, entry.recipe.name if entry.recipe else "INVALID") for entry in entries]
         terminal.say_table([("KIND", "FROM", "NAME"), *rows])
         try:
-            gate = resolve_gate("auto", config, files)
+            gate = gate_or_job("auto", config, files, Trigger())
             terminal.say(f"\n`verify: auto` runs {gate}.")
             if gate.prewarm:
                 terminal.say(f"Dependencies are installed by {gate.prewarm}")

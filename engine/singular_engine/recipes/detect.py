@@ -7,6 +7,7 @@ from singular_engine.errors import ConfigurationError
 from singular_engine.model.config import Config
 from singular_engine.model.files import Files
 from singular_engine.model.gate import Gate, GateCommand
+from singular_engine.model.job import Trigger
 from singular_engine.recipes.config import CONFIG_PATH
 from singular_engine.recipes.listing import Listing
 from singular_engine.recipes.toolchains import Detection, Toolchain, go, make, node, python, rust
@@ -17,6 +18,10 @@ MAX_SCRIPTS = 5
 _SCRIPT = re.compile(
     r"(?:(?:^|[;&|(])[ \t]*(?:\./|(?=[\w.-]+/))|\b(?:ba)?sh +(?:-\w+ +)*(?:\./)?)([\w.][\w./-]{0,200})", re.M
 )
+
+
+class NoGateError(ConfigurationError):
+    """Nothing is configured, and nothing was detected."""
 
 
 def resolve_gate(verify: Literal["auto"] | tuple[str, ...], config: Config, files: Files) -> Gate:
@@ -31,6 +36,19 @@ def resolve_gate(verify: Literal["auto"] | tuple[str, ...], config: Config, file
     return Gate(commands=chosen.commands, prewarm=prewarm or None, origin=chosen.reason)
 
 
+def gate_or_job(verify: Literal["auto"] | tuple[str, ...], config: Config, files: Files, trigger: Trigger) -> Gate:
+    """For commands that check a repository's set-up. Where nothing is detected, a run would turn to this job first."""
+    from singular_engine.workflows.jobs import list_jobs, usual_jobs
+
+    try:
+        return resolve_gate(verify, config, files)
+    except NoGateError:
+        job = next((listed.job for listed in usual_jobs(list_jobs(files, trigger)) if listed.job), None)
+        if job is None:
+            raise
+        return Gate(commands=(GateCommand.of_job(job),), origin="the first of CI's jobs, since no gate was detected")
+
+
 def _detect(listing: Listing, config: Config) -> Detection:
     """Every language that has tests, since a change to one of them is not proved by the tests of another."""
     found = [detection for language in LANGUAGES if (detection := language.detect(listing))]
@@ -38,7 +56,7 @@ def _detect(listing: Listing, config: Config) -> Detection:
     if not any(detection.declared for detection in found) and (detection := make.detect(listing)):
         found = [detection]
     if not found:
-        raise ConfigurationError(
+        raise NoGateError(
             "No gate was found: the top of the repository shows no tests for Python, Node, Go, Rust or Make. "
             f'Set the command that runs your tests in {CONFIG_PATH}, such as `{{"gateCommand": "./run-tests"}}`, '
             "or list commands under `verify` in the recipe."

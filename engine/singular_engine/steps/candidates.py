@@ -13,7 +13,7 @@ from singular_engine.model.gate import Candidate, Gate, GateCommand, Options
 from singular_engine.model.job import FailedJob, Job, Trigger
 from singular_engine.model.run import CiFailure, Duty
 from singular_engine.policy.selection import MOST_TRIED, not_run
-from singular_engine.recipes.detect import resolve_gate
+from singular_engine.recipes.detect import gate_or_job, resolve_gate
 from singular_engine.steps.site import Site
 from singular_engine.text import inert_line, some
 from singular_engine.workflows import jobs
@@ -55,13 +55,15 @@ class Candidates:
         self._trigger = site.spec.trigger or Trigger()
         self._neighbours = neighbours(site.workspace.git, site.workspace.folder / "neighbours", site.remote)
 
-    def own_gate(self) -> Gate:
+    def own_gate(self, or_job: bool = False) -> Gate:
         """The jobs that a person named, or else the configured commands, or else the detected ones."""
         policy = self._spec.policy
         if self._spec.jobs:
             named = {job.title: job for job in map(self._named, self._spec.jobs)}
             return Gate(commands=tuple(map(GateCommand.of_job, named.values())), origin="chosen with --job")
-        gate = resolve_gate(policy.recipe.verify, policy.config, self._trusted)
+        terms = (policy.recipe.verify, policy.config, self._trusted)
+        if (gate := gate_or_job(*terms, self._trigger) if or_job else resolve_gate(*terms)).jobs:
+            return gate
         return gate.model_copy(update={"tools": tools_for(self._files, f"{gate.prewarm or ''}\n{gate.script}")})
 
     def find(self, ci: CiFailure | None, parent: str | None, merge: str | None, serving: Gate | None) -> Found:

@@ -32,7 +32,8 @@ def plan(attempt: Attempt, order: Prepare) -> Job | Outcome:
         return Outcome(Blocked(reason=Reason.INFRASTRUCTURE, message=problem))
     if problem := site.remote.obstacle():
         return Outcome(Blocked(reason=Reason.NOT_DELIVERABLE, message=f"{problem} {RETRY}"))
-    remove_tree(checkouts_folder(site.workspace.folder))  # a retry often follows a repair of the host
+    if not isinstance(attempt.history.events[-1], Selected):  # whose trials have just installed the gate
+        remove_tree(checkouts_folder(site.workspace.folder))  # a retry often follows a repair of the host
     followed = attempt.history.last(FollowedUp)
     starts = (spec.head, spec.untouched, followed.head if followed else None)
     commits = (*starts, spec.base, spec.policy_commit, spec.default_tip)

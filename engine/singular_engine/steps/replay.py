@@ -45,7 +45,7 @@ def fetch_gate(site: Site) -> Gate:
         raise SingularError(fault.message)
     site.workspace.objects.create(borrowing=site.workspace.mirror)
     prepare.name_commits(site)
-    return Candidates(site, spec.head).own_gate()
+    return Candidates(site, spec.head).own_gate(or_job=not spec.own_gate_only)
 
 
 def gate_head(site: Site, gate: Gate) -> Shown:
