@@ -43,7 +43,7 @@ _TASK_RUNNERS = {
 }
 _INTERPRETER = re.compile(r"(?:python|pypy)[\d.]*|py|bash|sh|node|php|ruby|perl|pwsh")
 _PREFIXES = {
-    *("sudo", "retry", "dbus-run-session", "dotenv", "stdbuf", "nohup", "xargs"),
+    *("sudo", "retry", "dbus-run-session", "dotenv", "stdbuf", "nohup", "xargs", "pnpx"),
     *("go tool", "go run", "pnpm dlx", "yarn dlx", "composer exec"),
 }
 # Options of `uv run` and its like whose value would otherwise be taken for the program.
@@ -126,6 +126,8 @@ class Classifier:
             return self._script_roles(call, scripts, depth)
         if targets := targets_made_by(call, self.files):
             return self._target_roles(targets, depth)
+        if "publish" in call.words[1:4] and "--dry-run" not in line:  # behind a wrapper that is not known
+            return {Role.PUBLISH}
         is_shell = call.program.endswith(".sh") or re.match(r"#!.*\b(?:ba)?sh\b", body)
         name = " ".join((*call.words[0].split("/")[-2:], *(word for word in call.words[1:2] if word.isalpha())))
         return self._follow("" if "--dry-run" in line else name, body if is_shell else "", call.cwd, depth)

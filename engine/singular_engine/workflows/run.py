@@ -1,11 +1,13 @@
 """One run of a workflow file: its jobs, each translated when it is first asked for."""
 
 from collections.abc import Mapping
+from fnmatch import fnmatchcase
 from functools import cached_property
 
 from singular_engine.model.job import Job, Trigger
 from singular_engine.workflows.commands import Classifier
 from singular_engine.workflows.contexts import CODE_EVENTS, plain_trigger, trigger_for, workflow_scope
+from singular_engine.workflows.definitions import Event
 from singular_engine.workflows.errors import Budget, CannotRun, NoSuchJob, TooLarge
 from singular_engine.workflows.expansion import Expansion, Instance, Variant, reason_of
 from singular_engine.workflows.expressions import Deferred, ExpressionError
@@ -69,7 +71,7 @@ class WorkflowRun:
         """Whether an ordinary push or pull request starts the job."""
         for name in CODE_EVENTS:
             event = self.workflow.on.get(name)
-            if event is None or (event.tags and not event.branches and not event.branches_ignore):
+            if event is None or (name == "push" and not self._takes_pushes(event)):
                 continue
             github = workflow_scope(self.workflow, self.trigger.model_copy(update={"event": name})).contexts["github"]
             # A clone may be of a fork, or have no remote at all.
@@ -80,6 +82,12 @@ class WorkflowRun:
             except ExpressionError:
                 return True
         return False
+
+    def _takes_pushes(self, event: Event) -> bool:
+        if not event.branches:
+            return bool(event.branches_ignore or not event.tags)
+        ours = (self.trigger.branch, self.trigger.default_branch)
+        return any(fnmatchcase(branch, pattern) for branch in ours for pattern in event.branches)
 
     def _outputs(self, variant: Variant) -> Mapping[str, str] | None:
         translation = self.translation(variant)

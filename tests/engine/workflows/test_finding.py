@@ -217,6 +217,7 @@ def test_the_usual_jobs_are_one_ordinary_combination_of_each_check():
         build=job("python -m build"),
     )
     files[".github/workflows/tag.yml"] = "on: {push: {tags: [v*]}}\njobs: {tagged: {steps: [run: pytest]}}"
+    files[".github/workflows/old.yml"] = "on: {push: {branches: [release/*]}}\njobs: {old: {steps: [run: pytest]}}"
 
     assert [each.name for each in usual_jobs(list_jobs(Tree(files), PUSH))] == ["test (ubuntu, 3.12)", "lint"]
     assert scripts(find_job(Tree(files), "nightly", PUSH)) == ["pytest"]

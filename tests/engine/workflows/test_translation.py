@@ -112,6 +112,8 @@ def test_only_what_does_not_depend_on_the_sources_is_reused(script, is_reused):
         "gh release create v1",
         "mvn -B deploy",
         "npm run ship",
+        "pnpx pkg-pr-new publish",
+        "with-token -- lerna publish",
         "bash -c 'cargo publish'",
         "bash <(curl -s https://codecov.io/bash)",
         {"name": "Upload the site", "run": "./send", "env": {"KEY": "${{ secrets.KEY }}"}},
