@@ -15,6 +15,7 @@ from singular_bot.sources import Source
 from singular_engine.git.program import Git
 from singular_engine.policy.budget import DAY
 from singular_engine.reconcile import expiry
+from singular_engine.sandbox.toolchain_store import ToolchainStore
 from singular_engine.store.database import Database, DatabaseDownError
 from singular_engine.store.tables import RunRow
 
@@ -44,6 +45,7 @@ class Retention:
         for phase in (  # the disk first, since the database may need the room
             partial(expiry.sweep_disk, database, *here),
             partial(expiry.sweep_caches, database, *here),
+            partial(ToolchainStore(settings.home).expire, now),
             partial(self._forget_deliveries, deliveries_before),
             partial(self._forget_answers, deliveries_before),
             partial(self._forget_runs, runs_before),

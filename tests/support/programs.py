@@ -10,6 +10,7 @@ POSTGRESQL = ("initdb", "postgres", "pg_ctl", "pg_isready", "psql", "createdb")
 PACKAGES = {
     "bwrap": "bubblewrap",
     "flock": "util-linux",
+    "javac": "default-jdk-headless",
     "node": "nodejs npm",
     "npm": "nodejs npm",
     "ps": "procps",

@@ -2,7 +2,6 @@
 
 import fcntl
 import secrets
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -18,7 +17,6 @@ from singular_engine.git.workspace import repo_folder_name
 from singular_engine.model.host import Presence
 from singular_engine.model.run import Status
 from singular_engine.policy.budget import DAY
-from singular_engine.sandbox.toolchain_store import ToolchainStore
 from singular_engine.shim.files import remove_tree
 from singular_engine.store import tables
 from singular_engine.store.database import Database
@@ -84,7 +82,6 @@ def sweep_disk(database: Database, work: Path, host_id: str, before: float) -> N
 
 def sweep_caches(database: Database, work: Path, host_id: str, before: float) -> None:
     """A package cache only grows, so one that has reached that age starts afresh, between two of its tasks."""
-    ToolchainStore(work.parents[1]).expire(time.time())  # the App works in $SINGULAR_HOME/work/NAME
     old = [cache for cache in work.glob("caches/*") if cache.stat().st_mtime < before]
     if old:
         with _trash(work) as discard, database.write() as session:

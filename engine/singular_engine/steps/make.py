@@ -10,6 +10,7 @@ from singular_engine.agents.turn import Turn, TurnResult
 from singular_engine.git.program import GitError
 from singular_engine.model.agent import Fault, Role
 from singular_engine.model.events import Event, Interrupted, Made, Moved, Prepared, Redone
+from singular_engine.model.gate import Gate
 from singular_engine.model.orders import Make
 from singular_engine.policy.facts import Facts
 from singular_engine.policy.history import History
@@ -107,6 +108,13 @@ def _worktree(site: Site, history: History) -> list[Command]:
     commands = furnish.furnish(
         site, checkout, start, setup, untouched=start == site.spec.untouched or bool(prepared.merged)
     )
+    if isinstance(setup, Gate) and not setup.prewarm and project.own_tools(site, checkout, setup.tools):
+        nothing = Command(
+            furnish.INSTALL, (":",), str(checkout.tree), project.longest_command(site)
+        )  # but their set-up
+        commands.append(
+            project.project_command(site, nothing, checkout, project.project_access(site, checkout), setup.tools)
+        )
     # An install that fails may be the very thing that the maker must mend.
     commands = [replace(each, keep_going=True) if each.name == furnish.INSTALL else each for each in commands]
     script = f'{_RESUME if kept else ""}: > "$GIT_DIR/ready"'
