@@ -11,6 +11,7 @@ PACKAGES = {
     "bwrap": "bubblewrap",
     "flock": "util-linux",
     "javac": "default-jdk-headless",
+    "mvn": "maven",
     "node": "nodejs npm",
     "npm": "nodejs npm",
     "ps": "procps",

@@ -50,7 +50,7 @@ def candidates(
     """
     if is_configured(policy):
         return [Candidate("", "the configured gate")], []
-    listed = [each for each in usual_jobs(list_jobs(files, trigger)) if each.kind == "test"]
+    listed = [each for each in usual_jobs(list_jobs(files, trigger)) if each.kind != "lint"]
     jobs = [_of_job(each.job, case, files) for each in listed if each.job]
     jobs.sort(key=lambda each: (-each.nearness, "test" not in each.job.lower()))
     found = [*_detected(case, files, policy), *jobs]

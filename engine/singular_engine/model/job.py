@@ -71,6 +71,10 @@ class Job(Frozen):
     def runs_tests(self) -> bool:
         return any(step.kind == "test" for step in self.steps)
 
+    @property
+    def checks(self) -> bool:
+        return any(step.kind in ("test", "lint") for step in self.steps)
+
     def with_needs(self) -> Iterator["Job"]:
         yield from self.needs
         yield self

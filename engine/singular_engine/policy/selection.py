@@ -154,10 +154,12 @@ class _Selection:
         if self._passing and not self._repairs:
             self._why_not |= dict.fromkeys(red, "it fails here before any change")
             return
-        # Where this commit broke some jobs, those that were red before it may be red only on this host.
-        broken = [title for title in red if len(red) > 1 and _green(self._on_parent(title))]
+        # Where this commit broke some jobs, those that were red before it may be red only on this host. So may
+        # one that is not known to be a check at all.
+        unclear = [title for title in red if not self._job(title).checks and self._prepared.parent]
+        broken = [title for title in red if (len(red) > 1 or unclear) and _green(self._on_parent(title))]
         for title, head in red.items():
-            if broken and title not in broken:
+            if (broken or title in unclear) and title not in broken:
                 self._why_not[title] = "it fails here on the parent commit too"
             else:
                 self._failing[title] = Trusted(head, confirmed=bool(broken))
@@ -227,7 +229,7 @@ class _Selection:
         if self._passing or self._own_passes():
             passed = _joined(self._prepared.gate if self._own_passes() else None, [*map(self._job, self._passing)], ())
             return nothing_to_repair(passed, (*self._own_gap(), *gaps))
-        opening = "No check of this repository can run here, so no model was called."
+        opening = "No check of this repository works on this host, so no model was called."
         message = f"{with_gaps(opening, *self._own_gap(), *gaps)} Fix the cause and retry the run. {_CONFIGURE}"
         return Stopped(status=Status.AWAITING_HUMAN, reason=Reason.INFRASTRUCTURE, message=message, setback=red)
 

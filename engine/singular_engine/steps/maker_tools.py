@@ -36,8 +36,12 @@ class MakerTools:
 
 
 def setup_of(gate: Gate) -> Gate | Job:
-    """One checkout has one install. The first job is the one that failed."""
-    return next(iter(gate.jobs), gate)
+    """One checkout has one install. The first job is the one that failed, and its later installs are tried too."""
+    if not gate.jobs:
+        return gate
+    job = gate.jobs[0]
+    later = (step.model_copy(update={"continue_on_error": True}) for step in job.steps if step.kind == "install")
+    return job.model_copy(update={"install": (*job.install, *later)})
 
 
 def for_checkout(site: Site, checkout: Checkout, prepared: Prepared) -> MakerTools:
@@ -61,7 +65,7 @@ def for_checkout(site: Site, checkout: Checkout, prepared: Prepared) -> MakerToo
 def _script(site: Site, folder: Path, checkout: Checkout, job: Job, prepared: Prepared) -> str:
     lines = ["set -e", f"cd {shlex.quote(str(checkout.tree))}", "export CI=true"]
     for each in job.with_needs():
-        installed = each == setup_of(prepared.gate)
+        installed = each.title == prepared.gate.jobs[0].title
         home = checkout.home if installed else checkout.home / "jobs" / project.key(each)
         lines += [f"export HOME={shlex.quote(str(home))}", 'mkdir -p "$HOME"']
         for phase in _PHASES[installed:]:

@@ -40,8 +40,6 @@ class Checkout:
         self.done = True
         path = _TOP.sub("", inputs.get("path", ""))
         self.path = "" if "${{" in path else inside(path)
-        if inputs.get("submodules", "false") != "false" and self.files.read(".gitmodules"):
-            yield "Submodules are not checked out."
 
     def linking_step(self, step: Step) -> Step | None:
         if not self.path or self._linked:

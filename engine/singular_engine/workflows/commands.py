@@ -224,4 +224,4 @@ def _with_name(roles: set[Role], name: str) -> set[Role]:
         return {Role.PUBLISH}
     if is_vague:
         return roles - {Role.UNKNOWN} | {named or Role.UNKNOWN}
-    return roles | {Role.LOOK} if roles == {Role.INERT} else roles
+    return roles | {Role.UNKNOWN} if roles <= {Role.INERT, Role.LOOK} else roles  # it may be a check of its own

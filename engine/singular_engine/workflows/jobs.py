@@ -76,10 +76,15 @@ def list_jobs(files: Files, trigger: Trigger, neighbours: Neighbours = _no_neigh
 
 
 def usual_jobs(listed: Sequence[Listed]) -> list[Listed]:
-    """One ordinary combination of each test and lint job that checks changes, tests first."""
+    """One ordinary combination of each test and lint job that checks changes, tests first.
+
+    Where no job is known to run tests, they may be in any job, so every one counts.
+    """
     families: dict[tuple[str, str, str], list[Listed]] = {}
-    for each in listed:
-        if each.checks_changes and each.kind in ("test", "lint"):
+    checking = [each for each in listed if each.checks_changes]
+    kinds = ("test", "lint") if any(each.kind == "test" for each in checking) else ("lint", "build", "other")
+    for each in checking:
+        if each.kind in kinds and (each.job or each.kind != "other"):
             families.setdefault((each.workflow, each.id, each.kind), []).append(each)
     return sorted(map(_ordinary, families.values()), key=lambda each: each.kind != "test")
 

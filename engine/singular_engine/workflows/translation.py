@@ -34,6 +34,7 @@ _DEPLOYS = re.compile(r"(?:deploy|publish|release)", re.IGNORECASE)
 _PREPARES = re.compile(
     r"(?:install|set ?up|prepare|configure|download|start|stop|create|get|show|print|rename|upload)\b", re.IGNORECASE
 )
+_CAN_FAIL = re.compile(r"\b(?:exit [1-9$]|false\b)|(?:^|[;&|] *)(?:test|\[\[?) ", re.MULTILINE)
 _DIFFERS_BY_TREE = re.compile(r"\bneeds\.|\bgithub\.\w*sha\b|\bhashFiles\(|\bGITHUB_SHA\b", re.IGNORECASE)
 _UNKNOWN_MATRIX = re.compile(r"\$\{\{(?:[^}]|\}(?!\}))*?(?<![\w.'-])matrix\b")
 
@@ -145,7 +146,8 @@ def _with_kinds(planned: Sequence[Planned], job_role: Role | None) -> Iterator[P
         roles, name = each.roles, each.step.name
         prepares = _PREPARES.match(name) or each.step.run.rstrip().endswith(" &")
         if Role.UNKNOWN in roles and not roles & CHECKS and not prepares:
-            guess = None if name.removeprefix("Run ") in each.scripts[0] else role_by_name(name)
+            unnamed = name.startswith("Run ") and each.scripts[0].lstrip().startswith(name[4:].partition("*")[0])
+            guess = None if unnamed else role_by_name(name)
             if not guess and index > last_check and job_role in CHECKS and Role.BUILD not in roles:
                 guess = job_role
             roles |= {guess} if guess else set()
@@ -196,9 +198,10 @@ def _not_about_code(variant: Variant, steps: StepTranslator, kinds: set[Any]) ->
 
 
 def _checks_nothing(planned: Sequence[Planned], left_out: set[str]) -> str:
-    can_fail = re.compile(r"\b(?:exit [1-9$]|false\b)|(?:^|[;&|] *)(?:test|\[\[?) ", re.MULTILINE)
-    if any(each.roles & _WORK or can_fail.search(each.step.run) for each in planned):
+    """Any command can fail, even an install. Only beside an action that is not run must one look like a check."""
+    if any(each.roles & _WORK or any(map(_CAN_FAIL.search, each.scripts)) for each in planned):
         return ""
     if actions := sorted(left_out - {"publish", "summary"}):
         return f"its work is done by the action `{actions[0]}`, which is not run here"
-    return "none of its steps checks the code"
+    runs_something = any(each.step.run and each.roles - {Role.INERT} for each in planned)
+    return "" if runs_something else "none of its steps checks the code"
