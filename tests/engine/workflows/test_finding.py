@@ -166,13 +166,19 @@ def test_one_bad_file_does_not_hide_the_others():
         (job("pytest", runs_on="windows-latest"), "it runs on Windows"),
         (job("pytest", runs_on=["self-hosted", "macOS"]), "it runs on macOS"),
         (job("docker compose up -d", "pytest"), "its step `Run docker compose up -d` needs Docker"),
-        (job("npm ci", "echo done"), "none of its steps checks the code"),
+        (job("echo done"), "none of its steps checks the code"),
         (job(uses("acme/scan@v1")), "its work is done by the action `acme/scan`, which is not run here"),
         (job("npm run build", "npm publish"), "it only deploys or publishes"),
     ],
 )
 def test_what_cannot_run_here_is_refused_with_its_reason(definition, reason):
     assert refusal(workflow(test=definition)) == reason
+
+
+def test_a_job_that_only_installs_can_run_since_an_install_can_fail():
+    [listed] = list_jobs(Tree(workflow(test=job("npm ci"))), PUSH)
+
+    assert [step.run for step in listed.job.install if step.run] == ["npm ci"]
 
 
 SUMMARY = "it only sums up the results of other jobs"
