@@ -31,7 +31,10 @@ def compare(reading: Reading, seen: FailedJob, job: Job | None, others: Mapping[
     named = _named_tests(seen.excerpt)
     tests = (failure for failure in reading.failures if not failure.signature.startswith(COMMAND))
     unnamed = (test for test in tests if _leaf(test.name) not in named and not _is_blamed(test, seen.excerpt))
+    counted, listed = _counted(seen.excerpt), set(_NAMED_TEST.findall(seen.excerpt))
     return Comparison(
+        counted=counted,
+        names_all=0 < counted <= len(listed) and not stopped_early(seen.excerpt.splitlines()),
         verdict=_verdict(reading, seen, job),
         unnamed=tuple(test.signature for test in unnamed),
         alike=tuple(title for title, other in others.items() if _is_alike(reading, seen, other, job)),
@@ -92,11 +95,14 @@ def same_failure(reading: Reading, ci_excerpt: str) -> bool | None:
     if missing and not _MISSING.search(ci_excerpt) and not any(name in local for name in there):
         return False
     # An excerpt may have lost the line that names our failure, and a gate may stop before it reaches CI's.
-    counted = sum(int(a or b) for a, b in _SUMMARY.findall(ci_excerpt.rpartition("short test summary")[2]))
-    whole = "[…]" not in ci_excerpt or 0 < counted <= len(there)
+    whole = "[…]" not in ci_excerpt or 0 < _counted(ci_excerpt) <= len(there)
     stopped = stopped_early(f"{ci_excerpt}\n{local}".splitlines())
     named_alike = all(test.path for test in tests) and len(tests) == len(failures)
     return False if here and whole and not stopped and (named_alike or (not tests and len(failures) == 1)) else None
+
+
+def _counted(log: str) -> int:
+    return sum(int(a or b) for a, b in _SUMMARY.findall(log.rpartition("short test summary")[2]))
 
 
 def _named_tests(log: str) -> set[str]:

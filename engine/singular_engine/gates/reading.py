@@ -217,7 +217,8 @@ def _spellings(name: str) -> list[str]:
 
 def _stops_early(shown: _Shown) -> bool:
     script, job = shown.run.command.run, shown.run.command.job
-    if job and any(step.run and step.name not in shown.failed_steps for step in job.steps[-1:]):
+    failed = [step for step in job.steps[:-1] if step.name in shown.failed_steps] if job else []
+    if any(not step.judged_by_reports for step in failed):
         return True
     chained = any(not call.inert and script[call.end :].lstrip().startswith("&&") for call in calls(script))
     return chained or signs.stopped_early(shown.lines)
@@ -289,7 +290,9 @@ def _unexplained(shown: _Shown, reported: int, untouched: bool, has_services: bo
     if reported:
         told = {line for case in shown.reported.cases for line in case.details.splitlines()}
         besides = [line for line in signs.besides_tests(lines) if line not in told]
-        if not besides and (status < 126 or status == reported):  # some runners exit with their count of failures
+        if not (besides or _failed_further(shown)) and (
+            status < 126 or status == reported
+        ):  # some runners exit with their count of failures
             return None
         what = f"It exited with status {status}, which its failing tests do not explain."
         return Finding(shown.failure(what, besides or lines[-5:]), obstacle=missing)
@@ -300,6 +303,13 @@ def _unexplained(shown: _Shown, reported: int, untouched: bool, has_services: bo
         fault=signs.host_fault(lines),
         obstacle=missing or (_obstacle(lines, "\n".join(lines), has_services) if untouched else None),
     )
+
+
+def _failed_further(shown: _Shown) -> bool:
+    """Whether a job went on past a step whose tests fail, and another step failed too."""
+    job = shown.run.command.job
+    passed_over = {step.name for step in job.steps if step.judged_by_reports} if job else set()
+    return bool(passed_over) and not passed_over.issuperset(shown.failed_steps)
 
 
 def _inventory(cases: Iterable[Case]) -> Inventory | None:

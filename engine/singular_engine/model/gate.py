@@ -144,6 +144,8 @@ class Comparison(Frozen):
     # unconfirmed: CI's log tells of a failure, and nothing in it is ours. unknown: it has nothing to compare.
     verdict: Literal["same", "different", "unconfirmed", "unknown"] = "unknown"
     unnamed: tuple[str, ...] = ()  # the signatures of tests that fail here, and that CI's log does not blame
+    counted: int = 0  # failed tests, by the summary in CI's log
+    names_all: bool = False  # the log names each of those, and the tests ran to their end
     alike: tuple[str, ...] = ()  # the titles of other failed jobs whose logs show this failure too
 
 

@@ -32,6 +32,7 @@ class Step(Frozen):
     id: str = ""
     condition: str = "success()"  # an expression, with no `${{ }}` around it
     continue_on_error: bool = False
+    judged_by_reports: bool = False  # it fails here in excused tests, so the later steps run even if it fails
     tools: tuple[Tool, ...] = ()  # put first on PATH, in this order, for this step and the later ones
     run: str = ""  # a template
     shell: str = "bash -e {0}"
@@ -57,6 +58,7 @@ class Job(Frozen):
     service_tools: tuple[Tool, ...] = ()  # the programs that the services run
     hosts: tuple[str, ...] = ()  # the services' names, which stand for localhost
     files: dict[str, str] = {}  # of other repositories' actions, by their path under $SINGULAR_ACTIONS
+    dropped: tuple[str, ...] = ()  # the names of the workflow's steps that have no counterpart here
     skipped: tuple[str, ...] = ()  # a sentence for each difference from GitHub that may matter
 
     @property

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from singular_engine.model.events import Gated
 from singular_engine.model.gate import Comparison, Reading
+from singular_engine.model.job import Job
 
 OnParent = Callable[[], Gated | None]
 """The same trial on the parent commit, or None when there is no parent. It costs a run, so it is asked for last."""
@@ -37,7 +38,7 @@ def weigh(red: Gated, on_parent: OnParent, ci_passed_parent: bool | None, is_pul
     """Judges a job that failed in CI, and that is not green here either."""
     comparison, reading = red.comparison or Comparison(), red.reading
     if comparison.verdict == "same":
-        excused = _only_here(red, comparison, on_parent) if ci_passed_parent is not False else frozenset()
+        excused = _only_here(red, comparison, on_parent, ci_passed_parent)
         if red.conclusive or excused:
             return Trusted(red, confirmed=True, excused=excused)
     parent = None if red.missing else on_parent()
@@ -68,10 +69,33 @@ def environment_fault(reading: Reading, parent: Gated | None) -> str | None:
     return None
 
 
-def _only_here(red: Gated, comparison: Comparison, on_parent: OnParent) -> frozenset[str]:
-    """The tests that CI does not blame, and that failed here before this commit too."""
-    parent = on_parent() if comparison.unnamed else None
-    if parent is None:
-        return frozenset()
-    excused = frozenset(comparison.unnamed) & {failure.signature for failure in parent.reading.failures}
-    return excused if len(excused) < len(red.reading.failures) else frozenset()
+def trusted_part(job: Job, trusted: Trusted, on_parent: OnParent, ci_passed_parent: bool | None) -> Job:
+    """A failure vouches for the steps up to it. A later one that fails on the parent, unlike in CI, is left out."""
+    failed = _failed_steps(trusted.trial, job)
+    reached = max((index for index, step in enumerate(job.steps) if step.name in failed), default=-1)
+    steps = [
+        step.model_copy(update={"judged_by_reports": True}) if trusted.excused and step.name in failed else step
+        for step in job.steps
+    ]
+    later = [step for step in steps[reached + 1 :] if step.run]
+    parent = on_parent() if later and failed and ci_passed_parent is not False else None
+    unsound = _failed_steps(parent, job) - failed if parent else set()
+    if first := next((step for step in later if step.name in unsound), None):
+        gap = f"The steps from `{first.name}` on are not run, because it fails here on the parent commit too."
+        job, steps = job.model_copy(update={"skipped": (*job.skipped, gap)}), steps[: steps.index(first, reached + 1)]
+    return job.model_copy(update={"steps": tuple(steps)})
+
+
+def _failed_steps(trial: Gated, job: Job) -> set[str]:
+    return {name for command in trial.reading.commands if command.job == job.title for name in command.failed_steps}
+
+
+def _only_here(
+    red: Gated, comparison: Comparison, on_parent: OnParent, ci_passed_parent: bool | None
+) -> frozenset[str]:
+    """The tests that are known to pass in CI. An excerpt that merely fails to name a test does not show that."""
+    excused = frozenset(comparison.unnamed)
+    if not comparison.names_all:
+        parent = on_parent() if excused and ci_passed_parent else None
+        excused &= {failure.signature for failure in parent.reading.failures} if parent else set()
+    return excused if len(red.reading.failures) - len(excused) >= max(comparison.counted, 1) else frozenset()

@@ -22,6 +22,7 @@ from singular_engine.model.run import Reason, RunSpec
 from singular_engine.policy.facts import Facts
 from singular_engine.policy.history import History
 from singular_engine.policy.proof import fails_on_old_code, shortfall
+from singular_engine.policy.triage import differences
 from singular_engine.text import some
 
 _APPROVALS = {
@@ -140,8 +141,7 @@ def _gaps(facts: Facts, made: Made, prepared: Prepared) -> Iterator[str]:
         yield from ci.uncovered if ci else ()
     yield from dict.fromkeys(sentence for each in facts.history.all(Selected) for sentence in each.left_out)
     yield from prepared.not_run if facts.spec.ci else ()
-    for job in prepared.gate.jobs:
-        yield from dict.fromkeys(f"In `{each.name}`: {gap}" for each in job.with_needs() for gap in each.skipped)
+    yield from differences(prepared.gate)
     followed = facts.history.last(FollowedUp)
     before = stint.gates(Purpose.BEFORE)
     if (followed.ci if followed else facts.spec.ci) and before and before[0].reading.outcome is GateOutcome.PASSED:

@@ -11,7 +11,7 @@ from singular_engine.model.gate import Candidate, Gate, GateCommand, Options
 from singular_engine.model.job import Job
 from singular_engine.model.orders import On, Purpose, RunGate
 from singular_engine.model.run import Reason, Status
-from singular_engine.policy.evidence import Trusted, Untrusted, environment_fault, weigh
+from singular_engine.policy.evidence import Trusted, Untrusted, environment_fault, trusted_part, weigh
 from singular_engine.policy.facts import Action, Facts, Start
 from singular_engine.policy.triage import ANYWAY, nothing_to_repair, overruled, passed_on_parent, shown, with_gaps
 from singular_engine.text import inert_line
@@ -52,6 +52,7 @@ class _Selection:
         self._repairs = facts.recipe.require_failure or not facts.first_round
         self._failing: dict[str, Trusted] = {}  # by title
         self._passing: list[str] = []
+        self._parts: dict[str, Job] = {}  # what can be trusted of each failing job
         self._why_not: dict[str, str] = {}
         self._untrusted = bool(options.refused)
         self._merge: str | None = None
@@ -105,7 +106,7 @@ class _Selection:
             return True
         if _OWN in self._failing:
             return True
-        if any(self._job(title).runs_tests for title in (*self._failing, *self._passing)):
+        if any(self._job(title).runs_tests for title in (*self._failing, *self._passing) if title not in self._doubted):
             return False
         for candidate in self._candidates("passed"):
             if self._trial(title := candidate.job.title).reading.outcome.green:
@@ -128,6 +129,8 @@ class _Selection:
             else:
                 on_parent = partial(self._on_parent, title)
                 self._note(title, weigh(head, on_parent, candidate.passed_on_parent, self._is_pull))
+                if trusted := self._failing.get(title):
+                    self._parts[title] = trusted_part(candidate.job, trusted, on_parent, candidate.passed_on_parent)
 
     def _try_merge(self) -> None:
         """CI tests a pull request's merge with its base, which can fail though each side passes."""
@@ -184,11 +187,16 @@ class _Selection:
     def _twins(self) -> int:
         return sum(self._twin(self._job(title)) is not None for title in self._why_not)
 
+    @property
+    def _doubted(self) -> list[str]:
+        """A job that passes here where it failed in CI has shown nothing, unless a person wants to go on with it."""
+        failed = () if overruled(self._facts.history) else self._candidates("failed")
+        return [each.job.title for each in failed if each.job.title in self._passing]
+
     # The result
 
     def _selected(self, own: bool, despite: Iterable[str] = ()) -> Selected:
-        # A job that passes here where it failed in CI has shown nothing, unless a person wants to go on with it.
-        doubted = [] if overruled(self._facts.history) else [each.job.title for each in self._candidates("failed")]
+        doubted = self._doubted
         wanted = [title for title in (*self._failing, *despite) if title != _OWN]
         wanted += [title for title in self._passing if title not in doubted]
         titles, why_not = wanted[:MOST_JOBS], dict(self._why_not)
@@ -263,7 +271,9 @@ class _Selection:
         return [candidate for candidate in self._options.candidates if candidate.in_ci == in_ci]
 
     def _job(self, title: str) -> Job:
-        return next(candidate.job for candidate in self._options.candidates if candidate.job.title == title)
+        return self._parts.get(title) or next(
+            candidate.job for candidate in self._options.candidates if candidate.job.title == title
+        )
 
     @property
     def _is_pull(self) -> bool:

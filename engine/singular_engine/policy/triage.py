@@ -88,11 +88,17 @@ def passed_on_parent(facts: Facts) -> bool | None:
 
 def nothing_to_repair(passed: Gate, gaps: tuple[str, ...]) -> Stopped:
     opening = "The gate passes on the untouched code, so there is no failure to repair."
-    if gaps:
+    if gaps := (*gaps, *differences(passed)):
         ran = inert_line("; ".join(command.name for command in passed.commands), 300)
         opening = with_gaps(f"What ran here passes on the untouched code ({ran}), but not everything ran.", *gaps)
     message = f"{opening} For a bug that no test shows yet, use the `fix` loop (`loop:fix`). {ANYWAY}"
     return Stopped(status=Status.SKIPPED, reason=Reason.NOT_REPRODUCIBLE, message=message)
+
+
+def differences(gate: Gate) -> tuple[str, ...]:
+    """How our copies of the gate's jobs differ from CI's."""
+    jobs = (each for job in gate.jobs for each in job.with_needs())
+    return tuple(dict.fromkeys(f"In `{job.name}`: {difference}" for job in jobs for difference in job.skipped))
 
 
 def with_gaps(opening: str, *gaps: str) -> str:

@@ -111,7 +111,9 @@ class Candidates:
             except jobs.CannotRun as error:
                 refused.append(not_run(failed.name, error.reason))
             else:
-                if job.title not in {each.title for each in gate.jobs}:
+                if failed.steps and set(failed.steps) <= set(job.dropped):
+                    refused.append(not_run(failed.name, f"its failed step `{failed.steps[0]}` is not run here"))
+                elif job.title not in {each.title for each in gate.jobs}:
                     passed = before.get((failed.name, failed.workflow))
                     found.setdefault(
                         job.title, Candidate(job=job, in_ci="failed", seen=failed, passed_on_parent=passed)

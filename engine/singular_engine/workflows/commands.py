@@ -60,6 +60,7 @@ _WRITES_FILE = re.compile(r"(?:>|\btee(?: -a)? )\s*+(?![->&=~]|/dev/|/etc/|\$\{?
 _COMPILED = re.compile(r"build-backend.*(?:maturin|mesonpy|scikit_build)|ext[_-]modules|rust_extensions")
 _WITH_PROJECT = re.compile(r"(?:(?:uv|poetry|pdm) (?:install|sync)|.* -e\b)(?!.*--no-(?:root|self|install-project))")
 _LOCAL_PACKAGE = re.compile(r"[.$]|--find-links|--no-index|-f$|[^:]*(?:/|\.whl|\.tar\.gz)")
+_GIT_HOOKS = re.compile(r"husky|lefthook|simple-git-hooks|patch-package|is-ci|^git config|^exit")  # and their like
 _NOT_A_PACKAGE = {"-e", "--editable", "-r", "--requirement", "-c", "--constraint", "-p", "--python", "--cache-dir"}
 
 
@@ -157,6 +158,9 @@ class Classifier:
             self._followed.append(body[:MAX_SCRIPT])
             for call in calls(_WITH_VALUE.sub(r"\1=", body[:MAX_SCRIPT]), cwd):
                 roles |= self._roles(call, depth + 1)
+            # A test may push to a repository of its own, and a script may publish only when it is told to.
+            if Role.PUBLISH in roles and not _BRANCHES.search(body) and not re.search(r"\bgit\b.*\bpush\b", body):
+                return {Role.PUBLISH}
             if Role.DOCKER in roles and _BRANCHES.search(body):  # perhaps only for another job
                 roles = roles - {Role.DOCKER} | {Role.UNKNOWN}
         return _with_name(roles, name)
@@ -168,7 +172,8 @@ class Classifier:
                 return False
             scripts = package_scripts(self.files, call.cwd)
             hooks = "\n".join(scripts.get(name, "") for name in ("install", "postinstall", "prepare"))
-            return Role.BUILD in self._follow("", hooks, call.cwd, depth)
+            unknown = any(not _GIT_HOOKS.search(" ".join(each.words)) and not each.inert for each in calls(hooks))
+            return unknown and not self._follow("", hooks, call.cwd, depth) <= {Role.INSTALL, Role.INERT}
         for before, word in pairwise(call.words if re.match(r"pip|uv (?:pip|tool)", line) else ()):
             if before in ("-r", "--requirement"):
                 if re.search(r"(?m)^\.", text_of(self.files, resolve(call.cwd, word))):
@@ -218,7 +223,6 @@ def _with_name(roles: set[Role], name: str) -> set[Role]:
             return {Role.DOCKER}
         if Role.REPORT in roles and roles <= {Role.REPORT, Role.INERT, Role.LOOK}:
             return {Role.REPORT}
-        # Nothing else counts: a test may push to a repository of its own.
         return roles & CHECKS | ({named} if named in CHECKS and (is_vague or not roles & CHECKS) else set())
     if not roles & CHECKS and _PUBLISHES.search(name):
         return {Role.PUBLISH}

@@ -71,7 +71,7 @@ _COMMANDS = (
         (?:uv|pdm) .*--no-editable|setup\.py (?:install|develop)|flit install|tox WORDS (?:--notest|-n)
         nox .*--install-only
         JS (?:link|workspace \S+ add|(?:i|install|add) WORDS (?:[.$]\S*|\S+\.tgz))|gem install \S+\.gem
-        go install (?!.*@)\S+|cargo install .*--path|composer (?:require|remove)
+        go install(?!.*@)|cargo install .*--path|composer (?:require|remove)
         """,
     ),
     (

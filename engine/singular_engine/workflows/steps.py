@@ -35,6 +35,7 @@ _SENDING = {Role.PUBLISH, Role.REPORT}
 _SERVING = {Role.UNKNOWN, Role.INERT, Role.LOOK}
 _SENDS_AWAY = re.compile(r"\b(?:publish|deploy|release|upload|push|notify|announce|tweet)", re.IGNORECASE)
 _SECRET = re.compile(r"\bsecrets[.\[]|\bgithub\.token\b", re.IGNORECASE)
+_WITHHELD = re.compile(r"\b(?:vars|secrets)[.\[]", re.IGNORECASE)
 _SETS_CONSTANT = re.compile(r"""echo +('[^']*'|"[^"$`\\]*"|[\w=./:-]+) *>> *"?\$\{?GITHUB_(ENV|OUTPUT)\}?"?""")
 
 
@@ -67,6 +68,7 @@ class StepTranslator:
         self.checkout = Checkout(sources.files, repository)
         self.planned: list[Planned] = []
         self.skipped: list[str] = []
+        self.names: list[str] = []  # of the job's own steps, whether or not they run here
         self.files: dict[str, str] = {}
         self.left_out: set[str] = set()  # what the steps that are not run would do: "publish", "summary", "unknown"
         self.count = self._text = 0
@@ -103,8 +105,6 @@ class StepTranslator:
         env = self._scope(frame, {}).variables(definition.env)
         scope = self._scope(frame, env)
         condition = _both(frame.parent.condition, scope.condition(definition.condition))
-        if condition == "false":
-            return _result("skipped")
         first_line = definition.run.strip().partition("\n")[0]
         probable = self._scope(frame, self._scope(frame, {}, probable=True).variables(definition.env), probable=True)
         name = probable.fill(definition.name or f"Run {definition.uses or first_line}")
@@ -115,6 +115,11 @@ class StepTranslator:
             continue_on_error=frame.parent.continue_on_error or scope.is_true(definition.continue_on_error),
             env={**frame.parent.env, **env},
         )
+        self.names.append(step.name)
+        if condition == "false":
+            if _WITHHELD.search(definition.condition):
+                self.skipped.append(f"The step `{step.name}` is not run: its `if` needs a variable or a secret.")
+            return _result("skipped")
         has_secret = frame.has_secret or bool(_SECRET.search(f"{definition.env}{definition.inputs}{definition.run}"))
         sends_away = has_secret and bool(_SENDS_AWAY.search(f"{frame.parent.name} {definition.name}"))
         if definition.uses:
@@ -154,7 +159,7 @@ class StepTranslator:
                 it.roles & CHECKS and Role.PUBLISH not in it.roles and it.call.program != "git" for it in commands
             ):
                 return _result("success")
-        if Role.REPORT in roles and not roles & {*CHECKS, Role.BUILD}:
+        if Role.REPORT in roles and not roles & {*CHECKS, Role.BUILD, Role.UNKNOWN}:
             return _result("success")
         if roles & _SENDING:
             sending = [it for it in self.classifier.commands(step.run, folder) if it.roles & _SENDING]
@@ -229,8 +234,22 @@ class StepTranslator:
             actions=(*frame.actions, location),
             has_secret=frame.has_secret,
         )
+        first = len(self.planned)
         after = self._steps(action.runs.steps, inner)
-        return _result("success", {name: as_value(after.fill(each.value)) for name, each in action.outputs.items()})
+        result = _result("success", {name: as_value(after.fill(each.value)) for name, each in action.outputs.items()})
+        return result | self._outcome(step, first) if step.id else result
+
+    def _outcome(self, step: Step, first: int) -> dict[str, Deferred]:
+        """A composite action has failed if one of its steps, which are planned from `first` on, has."""
+        failures = ["false"]
+        for index in range(first, len(self.planned)):
+            each = self.planned[index]
+            if each.step.run and each.step.continue_on_error == step.continue_on_error:
+                id = each.step.id.replace("'", "") or f"step--{index}"
+                self.planned[index] = replace(each, step=each.step.model_copy(update={"id": id}))
+                failures.append(f"steps['{id}'].outcome == 'failure'")
+        outcome = Deferred(f"({' || '.join(failures)}) && 'failure' || 'success'")
+        return {"outcome": outcome} if step.continue_on_error else {"outcome": outcome, "conclusion": outcome}
 
     def _stand_in(
         self, action: Action, name: str, ref: str, step: Step, inputs: dict[str, str], probable: dict[str, str]

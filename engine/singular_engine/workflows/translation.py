@@ -30,7 +30,7 @@ _KINDS: dict[Role, Literal["test", "lint", "build", "install"]] = {
 _JOB_KINDS: tuple[Kind, ...] = ("test", "lint", "build")
 _WORK = {*CHECKS, Role.BUILD, Role.UNKNOWN, Role.INSTALL_PROJECT}
 _OTHER_SYSTEM = re.compile(r"windows|macos|\bwin(?:32|64)?\b|\b(?:mac|osx|darwin)\b", re.IGNORECASE)
-_DEPLOYS = re.compile(r"(?:deploy|publish|release)", re.IGNORECASE)
+_DEPLOYS = re.compile(r"(?:deploy|publish|release)(?!.*(?:build|test|check|lint))", re.IGNORECASE)
 _PREPARES = re.compile(
     r"(?:install|set ?up|prepare|configure|download|start|stop|create|get|show|print|rename|upload)\b", re.IGNORECASE
 )
@@ -74,6 +74,7 @@ def translate(variant: Variant, trigger: Trigger, sources: Sources, classifier: 
     if tools := implied_tools(planned, env, sources.files, image_tools(image)):
         planned.insert(0, Planned(Step(name="Set up job", kind="install", tools=tools)))
     reused = 0 if any("needs." in each for each in env.values()) else len(list(takewhile(_is_reusable, planned)))
+    kept = {each.step.name for each in planned}
     job = Job(
         name=variant.name,
         title=variant.name,
@@ -88,6 +89,7 @@ def translate(variant: Variant, trigger: Trigger, sources: Sources, classifier: 
         service_tools=tuple(dict.fromkeys(each.tool for each in services.values())),
         hosts=tuple(services),
         files=steps.files,
+        dropped=tuple(name for name in dict.fromkeys(steps.names) if name not in kept),
         skipped=tuple(dict.fromkeys((*skipped, *steps.skipped))),
     )
     if not obstacle and any(map(_UNKNOWN_MATRIX.search, templates(job))):

@@ -6,7 +6,8 @@ from collections import Counter, defaultdict
 
 from singular_engine.model import events as e
 from singular_engine.model.agent import Fault, Remedy, Review, Ruling, Verdict
-from singular_engine.model.gate import Erosion, Failure, GateOutcome, Reading
+from singular_engine.model.gate import Candidate, Comparison, Erosion, Failure, GateOutcome, Options, Reading
+from singular_engine.model.job import Job, Step
 from singular_engine.model.orders import Purpose
 from singular_engine.model.run import APPROVABLE, Reason, Scope, Status
 from singular_engine.policy.advance import advance
@@ -45,6 +46,9 @@ class Oracle:
                 self.has_worktree = isinstance(event, e.Prepared)
             case e.Made():
                 self.turns, self.work = self.turns + 1, event
+            case e.Selected():
+                self.gates.clear()
+                self.has_worktree = False
             case e.Gated() if event.reading.outcome is not GateOutcome.INCONCLUSIVE:
                 self.gates[event.purpose, event.tree].append(event)
             case e.Checked():
@@ -113,6 +117,7 @@ class Story:
         self.checker, self.fork_point = pick((None, ledgers.AGENT, ledgers.AGENT)), pick((None, "fork"))
         self.ceiling, self.price = pick((1, 3, math.inf)), pick((0, 0.25, 0.5))
         self.oracle = Oracle(self.spec.policy.recipe, self.checker is not None)
+        self.has_jobs = self.random.random() < 0.4
         self.ledger, self.trees, self.now = [], [], 0
         self.add(e.Started(by="a", flaky_gate=self.happens("known to flake")))
 
@@ -177,7 +182,21 @@ class Story:
     def prepare(self, order):
         if self.random.random() < 0.03:
             return e.Blocked(reason=Reason.NOT_DELIVERABLE, message="No access.")
-        return ledgers.prepared(checker=self.checker, fork_point=self.fork_point)
+        this_round = History(tuple(self.ledger)).round
+        options = self.options() if self.has_jobs and not (this_round.last(e.Selected) or self.oracle.work) else None
+        return ledgers.prepared(checker=self.checker, fork_point=self.fork_point, parent="base", options=options)
+
+    def options(self):
+        pick, steps = self.random.choice, (Step(name="Test", kind="test", run="make test"),)
+        jobs = [Job(name=name, title=name, workflow="ci.yml", steps=steps) for name in "abc"[: pick((1, 2, 3))]]
+        results = pick((("failed", "failed", "passed"), (None,)))
+        candidates = [
+            Candidate(job=job, in_ci=pick(results), passed_on_parent=pick((True, False, None))) for job in jobs
+        ]
+        merge = pick((None, "merge")) if self.fork_point else None
+        return Options(
+            own_is_fixed=pick((True, False)), candidates=candidates, refused=pick(((), ("No.",))), merge=merge
+        )
 
     def make(self, order):
         if self.trees and self.happens("an earlier tree"):
@@ -191,7 +210,9 @@ class Story:
 
     def gate(self, order):
         purpose = order.purpose
-        tree = {Purpose.BEFORE: "old", Purpose.BASE: "base"}.get(purpose) or self.oracle.work.tree
+        tree = {Purpose.BEFORE: "old", Purpose.BASE: "base", Purpose.TRIAL: order.on}.get(
+            purpose
+        ) or self.oracle.work.tree
         if self.happens(f"unclear {purpose}") and self.happens("unclear"):
             reading = ledgers.UNCLEAR
         elif self.happens(f"red {purpose}") != (purpose in (Purpose.BEFORE, Purpose.RED_PROOF)):
@@ -199,7 +220,11 @@ class Story:
         else:
             reading = KNOWN if self.happens("baseline") else ledgers.GREEN
         erosion = Erosion(vanished=("test_b",) if purpose is Purpose.CHANGE and self.happens("erosion") else ())
-        return ledgers.gated(tree, reading, purpose, vouched=order.vouched, erosion=erosion)
+        if purpose is Purpose.TRIAL:
+            reading = self.random.choice((ledgers.RED, ledgers.RED, ledgers.GREEN, ledgers.UNCLEAR))
+        comparison = Comparison(verdict=self.random.choice(("same", "different", "unconfirmed", "unknown")))
+        trial = {"job": order.job, "on": order.on, "comparison": comparison}
+        return ledgers.gated(tree, reading, purpose, vouched=order.vouched, erosion=erosion, **trial)
 
     def check(self, order):
         verdict = self.random.choice((*Verdict, None)) if self.random.random() < 0.6 else Verdict.APPROVE
@@ -244,5 +269,6 @@ def test_every_run_ends_within_its_budgets_and_publishes_only_what_is_proved():
     elsewhere = {"capacity", "provider-limit", "daily-cap", "backoff", "fork", "superseded", "invalid-configuration"}
     elsewhere |= {"remote-unavailable"}  # another wait
     elsewhere |= {"stopped", "plan-approval", "tasks-parked"}  # only a graph has these
-    wanted = {*Reason, "succeeded", "aborted", "approve", "follow-up", "decide", "deliver", "fault", "move"} - elsewhere
+    wanted = {*Reason, "succeeded", "aborted", "approve", "follow-up", "decide", "deliver", "fault", "move", "select"}
+    wanted -= elsewhere
     assert {each for each in wanted if seen[each] < 5} == set()

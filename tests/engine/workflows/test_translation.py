@@ -2,6 +2,7 @@
 
 import pytest
 
+from singular_engine.workflows.expressions import evaluate
 from singular_engine.workflows.jobs import CannotRun, find_job
 from tests.support.repositories import PULL, PUSH, Tree, scripts, tools, translated, uses
 from tests.support.workflows import job, workflow
@@ -297,3 +298,50 @@ def test_the_outputs_of_a_reusable_workflow_reach_the_jobs_after_it():
 
     assert [each.name for each in found.needs] == ["call / inner"]
     assert scripts(found) == [f"pytest ${{{{ needs.{found.needs[0].id}.outputs.tag }}}}"]
+
+
+@pytest.mark.parametrize(
+    ("hook", "reused"), [("node gen.js", False), ("prisma generate", False), ("husky || true", True), ("", True)]
+)
+def test_an_install_is_reused_only_if_its_hooks_cannot_read_the_sources(hook, reused):
+    files = {"package.json": f'{{"scripts": {{"postinstall": "{hook}", "test": "jest"}}}}'}
+
+    job = translated("npm ci", "npm test", files=files)
+
+    assert ("npm ci" in [step.run for step in job.install]) is reused
+
+
+def test_go_install_with_no_version_builds_the_project():
+    assert [step.run for step in translated("go install", "go test ./...").steps] == ["go install", "go test ./..."]
+
+
+def test_a_step_that_also_sends_coverage_keeps_its_other_commands():
+    assert scripts(translated("pytest", "python ci.py\ncoveralls")) == ["pytest", "python ci.py\ntrue"]
+
+
+def test_a_step_that_a_variable_turns_on_is_named():
+    job = translated("ruff check", {"name": "Tests", "if": "vars.RUN_TESTS == 'true'", "run": "pytest"})
+
+    assert "Tests" in job.dropped
+    assert job.skipped == ("The step `Tests` is not run: its `if` needs a variable or a secret.",)
+
+
+def test_a_composite_actions_outcome_is_that_of_its_steps():
+    action = {"check/action.yml": "runs: {using: composite, steps: [{run: pytest, shell: bash}]}"}
+    allowed = {"uses": "./check", "id": "t", "continue-on-error": True}
+
+    *_, inner, last = translated(allowed, {"if": "steps.t.outcome == 'failure'", "run": "exit 1"}, files=action).steps
+
+    def due(outcome):
+        return evaluate(last.condition, {"steps": {inner.id: {"outcome": outcome}}}, {"success": lambda: True})
+
+    assert (due("failure"), due("success")) == (True, False)
+
+
+def test_a_target_that_tests_and_always_publishes_is_not_run():
+    job = translated("ruff check", "make ci", files={"Makefile": "ci:\n\tpytest\n\ttwine upload dist/*\n"})
+
+    assert (scripts(job), job.skipped) == (
+        ["ruff check"],
+        ("What the step `Run make ci` publishes or deploys is left out.",),
+    )

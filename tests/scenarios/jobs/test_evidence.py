@@ -10,6 +10,7 @@ from tests.support.world import FIX, GREEN, PROJECT
 
 NO_GATE = {"gateCommand": None, "autorepair": "all"}
 CHECK = "sh check.sh"
+PYTEST = f"{sys.executable} -m pytest -q -p no:cacheprovider"
 WRONG = failure(CHECK, "wrong answer")
 ONLY_ON_GITHUB = 'test -e /opt/hostedtoolcache/licence || { echo "the licence server is away"; exit 1; }'
 
@@ -93,21 +94,66 @@ def test_a_configured_gate_that_fails_on_a_green_base_is_this_hosts_fault(world)
     assert "on the base branch too, where CI passed" in run.message
 
 
-def test_a_test_that_fails_only_here_vetoes_no_fix(world):
-    tests = (
-        "import os\n\ndef test_answer():\n    assert open('answer').read() == '42\\n'\n\n"
-        "def test_runner_image():\n    assert os.path.exists('/opt/hostedtoolcache/licence')\n"
-    )
-    script = f"{sys.executable} -m pytest -q -p no:cacheprovider"
-    repo = world.create(FIX | {"test_all.py": tests} | workflow(test=job(script)), config=NO_GATE)
+@pytest.mark.parametrize("new", [False, True], ids=["that CI passed on the base", "that a whole log does not blame"])
+def test_a_test_that_fails_only_here_vetoes_no_fix_and_hides_no_later_step(world, new):
+    answer = {"test_all.py": "def test_answer():\n    assert open('answer').read() == '42\\n'\n"}
+    image = {
+        "test_image.py": "import os\n\ndef test_image():\n    assert os.path.exists('/opt/hostedtoolcache/licence')\n"
+    }
+    files = FIX | answer | ({} if new else image) | workflow(test=job(PYTEST, "test ! -e scratch"))
+    repo = world.create(files, config=NO_GATE, maker=[writes(FIX | {"scratch": ""}), writes({"scratch": None})])
     world.github.pass_job(repo)
+    log = failure(PYTEST, "FAILED test_all.py::test_answer", "1 failed, 1 passed in 1s" if new else "")
 
-    world.github.fail_job(world.open_pull(), **failure(script, "FAILED test_all.py::test_answer", "1 failed in 1s"))
+    world.github.fail_job(world.open_pull({"answer": "40\n"} | image), **log)
 
     run = world.settle()
-    assert (run.status, run.turns) == ("succeeded", 1)
-    gap = "These tests fail on this host with or without the change, and not in CI: test_all.py::test_runner_image."
+    assert (run.status, run.turns, run.receipt.changed_files) == ("succeeded", 2, ("answer",))
+    gap = "These tests fail on this host with or without the change, and not in CI: test_image.py::test_image."
     assert gap in run.receipt.not_verified
+
+
+def test_no_test_is_excused_for_being_cut_from_a_long_log(world):
+    names = [f"test_case_number_{number:03}" for number in range(200)]
+    tests = "".join(f"def {name}():\n    assert open('{'ab'[name < names[100]]}').read()\n" for name in names)
+    files = {"a": "", "b": "", "test_all.py": tests} | workflow(test=job(PYTEST))
+    repo = world.create(files, config=NO_GATE, maker=[writes({"b": "ok"}), writes({"a": "ok"})])
+    world.github.pass_job(repo)
+    world.github.commit(repo, "main", {"notes": "A dependency has changed since."})
+    lines = (f"FAILED test_all.py::{name} - AssertionError: assert '' == 'something longer'" for name in names)
+
+    world.github.fail_job(repo, **failure(PYTEST, *lines, "200 failed in 1s"))
+
+    assert (world.settle().status, world.run.turns, world.run.receipt.gate.excused) == ("succeeded", 2, ())
+
+
+def test_a_later_step_that_cannot_work_here_vetoes_no_fix(world):
+    smoke = {"name": "Smoke", "env": {"KEY": "${{ secrets.KEY }}"}, "run": 'test -n "$KEY"'}
+    world.create(GREEN | workflow(test=job(CHECK, smoke)), config=NO_GATE)
+
+    world.github.fail_job(world.open_pull(), **WRONG)
+
+    assert (world.settle().status, world.run.turns) == ("succeeded", 1)
+    assert any("The steps from `Smoke` on are not run" in gap for gap in world.run.receipt.not_verified)
+
+
+def test_a_test_job_that_passes_here_unlike_in_ci_leaves_the_detected_gate_to_guard_a_lint_fix(world):
+    jobs = workflow(lint=job({"name": "Lint", "run": "grep -q tidy style"}), test=job(CHECK))
+    files = GREEN | jobs | {"style": "tidy", "Makefile": f"test:\n\t{CHECK}\n"}
+    world.create(files, config=NO_GATE, maker=[writes({"style": "tidy", "answer": "0\n"}), writes(FIX)])
+    pull = world.open_pull({"style": "messy"})
+    for each in [world.github.start_job(pull, name) for name in ("lint", "test")]:
+        world.github.finish_job(each, "failure")
+
+    assert (world.settle().status, world.run.turns, world.run.receipt.changed_files) == ("succeeded", 2, ("style",))
+
+
+def test_a_failure_in_an_action_that_is_not_run_cannot_run_here(world):
+    world.create(GREEN | workflow(test=job(CHECK, {"name": "Markdown", "uses": "acme/markdown@v1"})), config=NO_GATE)
+
+    world.github.fail_job(world.open_pull({"README.md": "#x"}), steps=[("Markdown", "failure")])
+
+    assert_free(world, "cannot-run-here", "its failed step `Markdown` is not run here")
 
 
 def test_an_install_that_the_branch_broke_is_the_branchs_to_fix(world):

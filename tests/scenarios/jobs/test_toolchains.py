@@ -65,6 +65,13 @@ def test_a_version_that_cannot_be_had_is_named_and_the_projects_own_gate_goes_on
     )
 
 
+def test_node_is_told_to_use_the_proxy_as_corepack_needs(local):
+    node = {"uses": "actions/setup-node@v4", "with": {"node-version": "99"}}
+    local.commit(workflow(test=job(node, 'test "$NODE_USE_ENV_PROXY $https_proxy" = "1 http://127.0.0.1:61080"')))
+
+    assert local.call("gate", "run", "--job", "test").returncode == 0
+
+
 def test_a_java_project_is_gated_by_its_job(local):
     programs.require("javac")
     answer = "class Answer {{ static int VALUE = {}; }}\n"

@@ -63,6 +63,7 @@ class _Runner:
         self.blocker = ""  # the title of a needed job that failed
         self.state = State()
         self.status = 0
+        self.reported_status = 0  # of a step that does not stop the job, though it fails it
 
     def run(self) -> int:
         job, checking = self.job, self.job.phase == "check"
@@ -79,7 +80,7 @@ class _Runner:
         if self.status and not checking:
             self.results.record(job.title, job.id, "failure", {})
         self.log.finish()
-        return self.status
+        return self.status or self.reported_status
 
     def guarded(self, number: int, name: str, work: Callable[[], None]) -> bool:
         """Work of our own, which shows as a step only if it fails."""
@@ -131,7 +132,10 @@ class _Runner:
                 self.log.start(number, step.name)
             status = self.explain(error)
             self.note(step, outputs, "failure")
-        if status:
+        if status and step.judged_by_reports:
+            self.log.fail(status, allowed=False)
+            self.reported_status = status
+        elif status:
             self.fail(status, step.continue_on_error)
 
     def is_due(self, step: SimpleNamespace) -> bool:
