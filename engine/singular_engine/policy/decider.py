@@ -28,13 +28,22 @@ ORDINARY = frozenset({Kind.RED_GATE, Kind.NO_CHANGES, Kind.CHANGES_REQUESTED, Ki
 
 def respond(setback: Setback, facts: Facts) -> Action:
     """First the decision, which goes in the ledger, and on the next call what follows from it."""
-    decided = next((each for each in facts.history.turn.all(Decided) if each.setback == setback), None)
+    decided = next((each for each in facts.history.turn.all(Decided) if _is_about(each, setback)), None)
     if decided is None:
         row = _look_up(setback, facts) or _ruling(setback, facts)
         if row is None:
             return Start(Decide(setback=setback))
         return Decided(remedy=row[0], why=row[1], tree=facts.history.need(Made).tree, setback=setback)
     return Start(Make(setback=setback)) if decided.remedy is Remedy.RETRY else _stop(decided, setback, facts)
+
+
+def _is_about(decided: Decided, setback: Setback) -> bool:
+    """By the facts alone, since another version may have worded the stored one."""
+
+    def essence(each: Setback) -> tuple[object, ...]:
+        return each.kind, each.items, [failure.signature for failure in each.failures]
+
+    return decided.setback is not None and essence(decided.setback) == essence(setback)
 
 
 def _look_up(setback: Setback, facts: Facts) -> tuple[Remedy, str] | None:

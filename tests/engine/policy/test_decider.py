@@ -103,3 +103,10 @@ def test_a_persons_retry_gives_the_maker_a_turn(kind):
     events = (*after(kind, same_tree=True), Retried(by="maintainer"))
 
     assert outcome(setback(kind), spec(max_turns=1), events) == ("retry", "make")
+
+
+def test_a_decision_holds_when_another_version_words_its_setback_differently():
+    stored = Decided(remedy=Remedy.RETRY, why="", tree="0", setback=setback("red-gate"))
+    reworded = Setback(kind="red-gate", message="The gate is red.", detail="With more to say.")
+
+    assert respond(reworded, facts(spec(), made("0"), stored)) == Start(Make(setback=reworded))
