@@ -2,9 +2,10 @@
 # ruff: noqa: RUF001 - test runners print these characters
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Literal
 
+from singular_engine.gates.manifests import is_manifest
 from singular_engine.gates.signatures import COMMAND
 from singular_engine.gates.signs import stopped_early
 from singular_engine.model.gate import Comparison, Failure, Reading
@@ -39,6 +40,13 @@ def compare(reading: Reading, seen: FailedJob, job: Job | None, others: Mapping[
         unnamed=tuple(test.signature for test in unnamed),
         alike=tuple(title for title, other in others.items() if _is_alike(reading, seen, other, job)),
     )
+
+
+def names_code(reading: Reading, paths: Iterable[str]) -> bool:
+    """Whether a failure's output points at the code. A toolchain that is at fault names a manifest at most."""
+    output = (line for line in reading.excerpt.splitlines() if not line.startswith("$ "))
+    named = {word.rstrip(".") for line in output for word in re.findall(r"[\w-]+\.[\w.-]+", line)}
+    return any(path.rpartition("/")[2] in named and not is_manifest(path, "") for path in paths)
 
 
 def _verdict(

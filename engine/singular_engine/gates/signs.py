@@ -15,7 +15,9 @@ _NETWORK = re.compile(
     r"Temporary failure in name resolution|Name or service not known|Could not resolve (?:host|proxy)"
     r"|Network is unreachable|getaddrinfo (?:EAI_AGAIN|ENOTFOUND)|connect ENETUNREACH|dial tcp: lookup "
     r"|failed to lookup address|UnknownHostException|Tunnel connection failed|CONNECT tunnel failed"
-    r"|tunneling socket could not be established|unsuccessful tunnel",
+    r"|tunneling socket could not be established|unsuccessful tunnel|tunnel error: unsuccessful"
+    r"|Get \"https://\S+: (?:Forbidden|Bad Gateway)$|Could not transfer (?:artifact|metadata)"
+    r"|Unable to tunnel through proxy|error NU1301",
     re.IGNORECASE,
 )
 _REFUSED = re.compile(

@@ -166,6 +166,7 @@ class Gated(Entry):
     erosion: Erosion = Erosion()
     matches_ci: bool | None = None
     comparison: Comparison | None = None
+    names_code: bool = False  # a failed trial's output names one of the repository's files that is not a manifest
     job: str = ""  # a trial's, as in its order
     on: On = "head"
     missing: tuple[str, ...] = ()  # submodules and LFS files that the checkout lacked

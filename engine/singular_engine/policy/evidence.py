@@ -69,6 +69,11 @@ def environment_fault(reading: Reading, parent: Gated | None) -> str | None:
     return None
 
 
+def shows_a_fault(job: Job, red: Gated) -> bool:
+    """With no other evidence: whether a known check fails in the code, and not in a toolchain unlike CI's."""
+    return red.reading.itemised or (job.checks and (red.names_code or not job.tools))
+
+
 def trusted_part(job: Job, trusted: Trusted, on_parent: OnParent, ci_passed_parent: bool | None) -> Job:
     """A failure vouches for the steps up to it. A later one that fails on the parent, unlike in CI, is left out."""
     failed = _failed_steps(trusted.trial, job)

@@ -11,7 +11,7 @@ from singular_engine.model.gate import Candidate, Gate, GateCommand, Options
 from singular_engine.model.job import Job
 from singular_engine.model.orders import On, Purpose, RunGate
 from singular_engine.model.run import Reason, Status
-from singular_engine.policy.evidence import Trusted, Untrusted, environment_fault, trusted_part, weigh
+from singular_engine.policy.evidence import Trusted, Untrusted, environment_fault, shows_a_fault, trusted_part, weigh
 from singular_engine.policy.facts import Action, Facts, Start
 from singular_engine.policy.triage import ANYWAY, nothing_to_repair, overruled, passed_on_parent, shown, with_gaps
 from singular_engine.text import inert_line
@@ -157,13 +157,15 @@ class _Selection:
         if self._passing and not self._repairs:
             self._why_not |= dict.fromkeys(red, "it fails here before any change")
             return
-        # Where this commit broke some jobs, those that were red before it may be red only on this host. So may
-        # one that is not known to be a check at all.
-        unclear = [title for title in red if not self._job(title).checks and self._prepared.parent]
+        # Where this commit broke some jobs, those that were red before it may be red only on this host.
+        unclear = [title for title in red if self._prepared.parent and not shows_a_fault(self._job(title), red[title])]
         broken = [title for title in red if (len(red) > 1 or unclear) and _green(self._on_parent(title))]
         for title, head in red.items():
-            if (broken or title in unclear) and title not in broken:
+            if broken and title not in broken:
                 self._why_not[title] = "it fails here on the parent commit too"
+            elif title in unclear and title not in broken:
+                why = "it fails here on the parent commit too, and nothing shows that the code is at fault"
+                self._why_not[title] = f"{why}; `--job` runs it regardless"
             else:
                 self._failing[title] = Trusted(head, confirmed=bool(broken))
 

@@ -38,6 +38,11 @@ while IFS= read -r other; do
 done < <(type -ap "${0##*/}")
 """
 _UV = r"""
+# With `managed`, uv still takes a Python that is provided before it downloads one.
+set -- "${@/%only-managed/managed}"
+set -- "${@/#--managed-python/--python-preference=managed}"
+[ "$UV_PYTHON_PREFERENCE" != only-managed ] || export UV_PYTHON_PREFERENCE=managed
+unset UV_MANAGED_PYTHON
 if [ "$1 $2" = "python install" ]; then
   lacking= asked=
   for word in "${@:3}"; do

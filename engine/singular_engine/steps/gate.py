@@ -3,7 +3,7 @@
 from singular_engine.gates import originals
 from singular_engine.gates.commands import testing_commands, without_thresholds
 from singular_engine.gates.erosion import erosion
-from singular_engine.gates.matching import compare, same_failure
+from singular_engine.gates.matching import compare, names_code, same_failure
 from singular_engine.model.change import FileChange, Overlay
 from singular_engine.model.events import Gated, Made, Merged, Prepared
 from singular_engine.model.files import Files
@@ -57,6 +57,8 @@ def conclude(attempt: Attempt, order: RunGate, ending: Exit | None) -> Outcome:
         erosion=_erosion(attempt, purpose, shown),
         matches_ci=same_failure(shown.reading, ci.excerpt) if ci else None,
         comparison=_comparison(attempt, order, shown.reading),
+        names_code=purpose is Purpose.TRIAL
+        and names_code(shown.reading, site.workspace.objects.files(planned.commit).entries),
         job=order.job,
         on=order.on,
         missing=shown.missing,

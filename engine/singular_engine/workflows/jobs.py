@@ -20,7 +20,8 @@ __all__ = ["CannotRun", "Listed", "Neighbours", "NoSuchJob", "find_job", "left_o
 
 _UNUSUAL = re.compile(
     r"pypy|graal|jruby|truffle|nightly|beta|alpha|canary|\bdev|head\b|\btip\b|\bnext\b|\bmain\b|\bmaster\b|\drc|\dt\b"
-    r"|\bpre|min(?:imum|imal)?\b|lowest|oldest|msrv|experimental|arm|aarch|i[36]86|musl|wasm|s390|ppc|powerpc|riscv",
+    r"|\bpre|min(?:imum|imal)?\b|lowest|oldest|msrv|experimental|arm|aarch|i[36]86|musl|wasm|s390|ppc|powerpc|riscv"
+    r"|clang|valgrind|saniti[sz]|[atm]san\b",
     re.IGNORECASE,
 )
 

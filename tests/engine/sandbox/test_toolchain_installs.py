@@ -288,13 +288,14 @@ def test_rustup_and_uv_lines_succeed_for_what_is_provided(host):
     script = """
         rustup toolchain install 1.999 --profile minimal; rustup default stable; rustup component add clippy
         cargo +1.999.0 test; uv python install 3.12
-        cargo +nightly fmt || uv python install 3.7
+        cargo +nightly fmt || uv python install 3.7 || uv tool install --python-preference only-managed tox || true
     """
 
     assert host.run(script, tool("rust", "1.999"), tool("uv", "99")).splitlines() == [
         "cargo test",
         "error: Rust nightly is not provided here",
         "python install 3.7",
+        "tool install --python-preference managed tox",
     ]
 
 

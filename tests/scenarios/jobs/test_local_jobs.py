@@ -108,6 +108,23 @@ def test_a_job_that_was_red_here_before_the_commit_vetoes_no_fix(local):
     assert gap in run["receipt"]["notVerified"]
 
 
+@pytest.mark.parametrize(
+    ("said", "outcome"),
+    [
+        ("shop.csproj: error: this SDK is too old", ("skipped", "not-reproducible")),
+        ('src/shop.go:9:2: Get \\"https://modules.example/a.zip\\": Bad Gateway', ("skipped", "not-reproducible")),
+        ("src/shop.go:9:2: x is unused", ("succeeded", None)),
+    ],
+    ids=["toolchain", "network", "code"],
+)
+def test_a_job_that_was_red_before_this_commit_costs_a_turn_only_if_it_points_at_the_code(local, said, outcome):
+    lint = {"name": "Lint", "run": f'node --version > /dev/null\ngrep -q 42 answer || {{ echo "{said}"; exit 1; }}'}
+    local.commit(SHELL_PROJECT | GREEN_MAKE | {"shop.csproj": "", "src/shop.go": ""} | workflow(lint=job(lint)))
+    local.commit({"notes": "Harmless."})
+
+    assert local.run().outcome == outcome
+
+
 def test_no_failure_comes_with_what_was_not_run(local):
     jobs = workflow(test=job("make test"), lint=job(LINT, runs_on="windows-latest"))
     local.commit(GREEN_MAKE | jobs | {".pre-commit-config.yaml": "repos: []\n"})
