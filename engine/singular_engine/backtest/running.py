@@ -66,7 +66,7 @@ class Backtest:
         return progress.result if keep else progress.result.model_copy(update={"run": None, "logs": ()})
 
     def _try_gates(self, progress: _Progress, budget_usd: float) -> None:
-        case, reason = progress.case, NO_PASSING_GATE
+        case, passed = progress.case, 0
         files = self.scratch.objects.files(case.commit)
         found, unusable = candidates(case, files, self.policy, self.trigger, self._worked)
         found = [each for each in found if each.likely] or found
@@ -86,20 +86,22 @@ class Backtest:
                 if run.reason is not Reason.NOT_REPRODUCIBLE:
                     progress.result = with_run(progress.result, run)
                     return
-            reason = Reason.NOT_REPRODUCIBLE
+            passed += 1
             if results := _changed_tests(case, shown):
                 message = f"The commit's tests pass without its fix, in {candidate.name}."
                 if failed := results.count(CaseStatus.FAILED):
                     message = f"{message[:-1]}, but for {failed} that fail here with the fix too."
                 if skipped := results.count(CaseStatus.SKIPPED):
                     message += f" It skips {counted(skipped, 'test')} in those files."
-                progress.note(reason=reason, message=message, logs=())
+                progress.note(reason=Reason.NOT_REPRODUCIBLE, message=message, logs=())
                 return
             progress.findings.append(
                 f"With or without the fix, {candidate.name} {'fails the same tests' if failing else 'passes'}."
             )
         if untried := len(found[MOST_GATES:]):
             unusable.append(f"The limit of {MOST_GATES} gates left {counted(untried, 'job')} untried.")
+        # A gate that could not be used may be the very one that runs the commit's tests.
+        reason = Reason.NOT_REPRODUCIBLE if 0 < passed == len(found[:MOST_GATES]) else NO_PASSING_GATE
         progress.note(reason=reason, message="\n".join((*progress.findings, *unusable[-MOST_GATES:])) or _NO_GATE)
 
     def _passing(self, progress: _Progress, candidate: Candidate) -> tuple[Rebuilt, Gate, Shown] | None:

@@ -41,12 +41,10 @@ _UV = r"""
 # With `managed`, uv still takes a Python that is provided before it downloads one.
 set -- "${@/%only-managed/managed}"
 set -- "${@/#--managed-python/--python-preference=managed}"
-[ "$UV_PYTHON_PREFERENCE" != only-managed ] || export UV_PYTHON_PREFERENCE=managed
-unset UV_MANAGED_PYTHON
 if [ "$1 $2" = "python install" ]; then
   lacking= asked=
   for word in "${@:3}"; do
-    [[ $word = -* ]] || { asked=yes; "$real" python find --system "$word" &> /dev/null || lacking=yes; }
+    [[ $word = -* || $word != *[0-9]* ]] || { asked=yes; "$real" python find --system "$word" &> /dev/null || lacking=yes; }
   done
   [ -n "$asked" ] || "$real" python find --system &> /dev/null || lacking=yes
   [ -n "$lacking" ] || exit 0

@@ -287,7 +287,7 @@ def test_rustup_and_uv_lines_succeed_for_what_is_provided(host):
     host.channel.package("uv", "99.0.0", {"bin/uv": '[ "$2" = find ] && [ "$4" = 3.12 ] || { echo "$@"; exit 1; }'})
     script = """
         rustup toolchain install 1.999 --profile minimal; rustup default stable; rustup component add clippy
-        cargo +1.999.0 test; uv python install 3.12
+        cargo +1.999.0 test; uv python install --python-preference only-managed 3.12
         cargo +nightly fmt || uv python install 3.7 || uv tool install --python-preference only-managed tox || true
     """
 

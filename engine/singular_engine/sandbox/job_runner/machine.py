@@ -62,6 +62,8 @@ class Machine:
             if isinstance(value, str) and name != "token"
         }
         fixed |= {"GITHUB_ACTIONS": "true", "SINGULAR_ACTIONS": str(self.actions)}
+        if own.get("UV_PYTHON_PREFERENCE") == "only-managed":  # a Python that is provided must do, for any copy of uv
+            fixed["UV_PYTHON_PREFERENCE"] = "managed"
         return {"CI": "true", **self._inherited, **own, **fixed}
 
     def path(self, added: Sequence[str], last: Sequence[str]) -> list[str]:
