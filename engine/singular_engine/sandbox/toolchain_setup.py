@@ -44,7 +44,9 @@ set -- "${@/#--managed-python/--python-preference=managed}"
 if [ "$1 $2" = "python install" ]; then
   lacking= asked=
   for word in "${@:3}"; do
-    [[ $word = -* || $word != *[0-9]* ]] || { asked=yes; "$real" python find --system "$word" &> /dev/null || lacking=yes; }
+    [[ $word = -* || $word != *[0-9]* ]] && continue
+    asked=yes
+    "$real" python find --system "$word" &> /dev/null || lacking=yes
   done
   [ -n "$asked" ] || "$real" python find --system &> /dev/null || lacking=yes
   [ -n "$lacking" ] || exit 0

@@ -9,6 +9,7 @@ import pytest
 
 from tests.support.local import PYTEST, wait_for
 from tests.support.runner import turn, writes
+from tests.support.workflows import job, workflow
 
 CHECK = 'for want in tests/*; do cmp "$want" "src/${want#tests/}" || exit 1; done\n'
 START = {"check.sh": CHECK, "src/a": "1\n", "tests/a": "1\n"}
@@ -254,3 +255,13 @@ def test_a_test_that_fails_here_on_the_real_commit_too_does_not_spoil_the_case(l
 
     assert outcomes(report) == [(fixed, None, 1), (tidied, "not-reproducible", 0)]
     assert report["cases"][1]["message"].endswith("but for 1 that fail here with the fix too.")
+
+
+def test_a_case_is_not_called_irreproducible_while_the_job_with_its_tests_cannot_run(local):
+    local.configure(gateCommand=None)
+    local.commit(
+        START | workflow(test=job("no-such-runner test"), test_docs=job({"name": "Test", "run": "sh /dev/null"}))
+    )
+    fixed = local.commit(fix("2\n"))
+
+    assert outcomes(backtest(local, "--oracle")) == [(fixed, "no-passing-gate", 0)]
