@@ -10,10 +10,11 @@ from singular_engine.workflows.commands import without_expressions
 from singular_engine.workflows.steps import Planned
 
 _PYTHON = r"""["']?((?:pypy-?)?3\.\d+(?:\.\d+)?t?)(?![\w.])"""
+_UV_INSTALL = r"python (?:install|pin)(?: [a-z=-]{1,40}(?= )){0,6}"  # with its options
 _RUST = r"""["']?(stable|beta|nightly(?:-[\d-]+\d)?|1\.\d+(?:\.\d+)?)\b"""
 # Where a script would have uv or rustup download a toolchain.
 _DOWNLOADS = (
-    ("python", re.compile(rf"\buvx? [^\n;&|]{{0,300}}?(?:python (?:install|pin)|--python|-p)[ =](?:python)?{_PYTHON}")),
+    ("python", re.compile(rf"\buvx? [^\n;&|]{{0,300}}?(?:{_UV_INSTALL}|--python|-p)[ =](?:python)?{_PYTHON}")),
     ("python", re.compile(rf"\bUV_PYTHON=(?:python)?{_PYTHON}")),
     (
         "rust",

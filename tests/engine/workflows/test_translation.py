@@ -345,3 +345,9 @@ def test_a_target_that_tests_and_always_publishes_is_not_run():
         ["ruff check"],
         ("What the step `Run make ci` publishes or deploys is left out.",),
     )
+
+
+def test_a_python_that_uv_is_told_to_install_after_options_is_provided():
+    job = translated("uv python install --python-preference only-managed 3.12", "uv run pytest")
+
+    assert "python 3.12" in tools(job)
