@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from tests.support import runner
+from tests.support import runner, workflows
 from tests.support.graph import batch, plan, task_text
 from tests.support.runner import writes
 from tests.support.world import FIX, GREEN, PROJECT
@@ -47,7 +47,9 @@ def _label(world):
 
 
 def _check(world):
-    _create(world, GREEN, {"autorepair": "all"}, maker=[writes(FIX)])
+    """The failed job is tried, and becomes the gate."""
+    files = GREEN | workflows.workflow(test=workflows.job("sh check.sh"))
+    _create(world, files, {"autorepair": "all", "gateCommand": None}, maker=[writes(FIX)])
     pull = world.open_pull()
     job = world.github.start_job(pull)
     world.quiet()
