@@ -40,7 +40,7 @@ _GRAPH = "Task graph"
 
 
 class AppHooks:
-    """What `--app` needs from the GitHub App, which the engine cannot import. `singular_bot.main` sets these."""
+    """What `--app` needs from the GitHub App, which the engine cannot import. `singular_bot.cli` sets these."""
 
     doctor: ClassVar[Callable[[str], Iterable["DoctorCheck"]]]
     controls: ClassVar["AppControls"]

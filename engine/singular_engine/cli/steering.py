@@ -32,7 +32,7 @@ def start(path: Path, kind: str, goal: str, branch: str | None, as_json: bool, j
     context = CommandContext.find(path)
     assert context.repository
     run = context.load(LocalControls(context, context.repository, context.wake).begin(kind, goal, branch, jobs=jobs))
-    return _end(context, follow(context, run.id, seen=1) if run.spec else run, as_json)
+    return _follow_to_end(context, run.id, 1, as_json) if run.spec else _end(context, run, as_json)
 
 
 def retry(path: Path, app: AppControls | None, run_id: str, guidance: str, as_json: bool) -> int:
@@ -40,7 +40,7 @@ def retry(path: Path, app: AppControls | None, run_id: str, guidance: str, as_js
     run = _whole_run(context, run_id)
     with _controls(context, app) as controls:
         new_id = controls.retry(run, guidance)
-    return _end(context, follow(context, new_id, seen=run.history.events[-1].seq if new_id == run.id else 1), as_json)
+    return _follow_to_end(context, new_id, run.history.events[-1].seq if new_id == run.id else 1, as_json)
 
 
 def approve(path: Path, app: AppControls | None, run_id: str, as_json: bool) -> int:
@@ -54,7 +54,7 @@ def approve(path: Path, app: AppControls | None, run_id: str, as_json: bool) -> 
         return 0
     with _controls(context, app) as controls:
         controls.approve(run)
-    return _end(context, follow(context, run_id, seen=run.history.events[-1].seq), as_json)
+    return _follow_to_end(context, run_id, run.history.events[-1].seq, as_json)
 
 
 def abort(path: Path, app: AppControls | None, run_id: str, as_json: bool) -> None:
@@ -62,7 +62,7 @@ def abort(path: Path, app: AppControls | None, run_id: str, as_json: bool) -> No
     run = _whole_run(context, run_id)
     with _controls(context, app) as controls:
         controls.abort(run)
-    _end(context, follow(context, run_id, seen=run.history.events[-1].seq), as_json)
+    _follow_to_end(context, run_id, run.history.events[-1].seq, as_json)
 
 
 def _controls(context: CommandContext, app: AppControls | None) -> AbstractContextManager[Controls]:
@@ -78,6 +78,14 @@ def _whole_run(context: CommandContext, run_id: str) -> Run:
         remedy = "`singular unpark` and `singular stop`" if run.id == TASK_FILE_RUN else f"its run, {run.id}"
         raise RefusedError(f"{run.root} is one task of a graph. Steer it through {remedy}.")
     return run
+
+
+def _follow_to_end(context: CommandContext, run_id: str, seen: int, as_json: bool) -> int:
+    launcher = HostLauncher(context)
+    status = _end(context, follow(context, launcher, run_id, seen), as_json)
+    with suppress(KeyboardInterrupt):
+        launcher.wait_for_exit()
+    return status
 
 
 def _end(context: CommandContext, run: Run, as_json: bool) -> int:
@@ -111,17 +119,18 @@ class _AgentProgress:
                     terminal.progress(f"    {task}{''.join(turn_log.as_lines(each, details=False))}", "dim")
 
 
-def follow(context: CommandContext, run_id: str, seen: int, dry_run: bool = False) -> Run:
+def follow(context: CommandContext, launcher: HostLauncher, run_id: str, seen: int, dry_run: bool = False) -> Run:
     """Shows a run's progress after the ledger entry `seen`. Ctrl-C aborts the run, but closing the terminal does not.
 
     A dry run publishes nothing, so it shows only the work that is done and why it waits.
     """
-    launcher, agents = HostLauncher(context), _AgentProgress(run_id)
+    agents = _AgentProgress(run_id)
 
     def until_stopped() -> Run:
         nonlocal seen
         shown, message = None, ""
         context.wake()
+        launcher.ensure()
         while True:
             with context.database.read() as session:
                 updated = ledger.run_row(session, run_id).updated_at
@@ -148,13 +157,10 @@ def follow(context: CommandContext, run_id: str, seen: int, dry_run: bool = Fals
             time.sleep(_POLL_SECONDS)
 
     try:
-        run = until_stopped()
+        return until_stopped()
     except KeyboardInterrupt:
         terminal.progress("Aborting. Press Ctrl-C again to stop waiting for that.", "yellow")
         by = context.user
         with suppress(RefusedError), context.database.write() as session:
             control.abort(session, run_id, by)
-        run = until_stopped()
-    with suppress(KeyboardInterrupt):
-        launcher.wait_for_exit()
-    return run
+        return until_stopped()

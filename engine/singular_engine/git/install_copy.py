@@ -4,6 +4,8 @@ The shim runs this file as a script, so it uses the standard library alone. It f
 link, through which a sandbox could change the stored copy.
 """
 
+# ruff: noqa: PTH102, PTH115, PTH211 - with thousands of small files, pathlib takes as long as the copying
+
 import fcntl
 import hashlib
 import json
@@ -14,6 +16,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from io import FileIO
 from pathlib import Path
 from typing import Any
 
@@ -53,31 +56,40 @@ def _copy_out(root: Path, target: Path, paths: list[str], plan: dict[str, Any]) 
     for folder in {path.rpartition("/")[0] for path in paths}.difference(paths) | {""}:  # those that git made
         (target / folder).mkdir(parents=True, exist_ok=True)
     for path in paths:
-        source, copy = root / path, target / path
-        status = source.lstat()
+        source, copy = f"{root}/{path}", f"{target}/{path}"
+        status = os.lstat(source)
         total += status.st_size
         if total > MAX_BYTES or status.st_size > MAX_FILE_BYTES:
             raise NotPortableError("it is too large")
         if stat.S_ISDIR(status.st_mode):
-            copy.mkdir(status.st_mode & 0o777 | 0o700)
+            os.mkdir(copy, status.st_mode & 0o777 | 0o700)
             continue
         if stat.S_ISLNK(status.st_mode):
-            content = os.fsencode(source.readlink())
-            copy.symlink_to(os.fsdecode(content))
+            content = os.fsencode(os.readlink(source))
+            os.symlink(content, copy)
         elif stat.S_ISREG(status.st_mode):
-            copy.write_bytes(content := source.read_bytes())
-            copy.chmod(status.st_mode & 0o777 | 0o400)
-            os.utime(copy, ns=(status.st_atime_ns, status.st_mtime_ns))
+            content = _copy_file(source, copy, status)
             if len(content) in sizes and len(content) >= _MIN_COPY_BYTES:
                 blobs.add(hashlib.sha1(b"blob %d\0%b" % (len(content), content), usedforsecurity=False).hexdigest())
         else:
             raise NotPortableError(f"{path!a} is not a file, a folder or a link")
-        if place in content and not path.endswith(".pyc"):  # Python corrects the path as it loads the file
+        if not path.endswith(".pyc") and place in content:  # Python corrects the path as it loads the file
             if b"\0" in content:
                 raise NotPortableError(f"{path!a} is a binary file that names its own folder")
             naming.append(path)
     copied = [path for path, (_, blob) in plan["sources"].items() if blob in blobs]
     return {"place": plan["place"], "naming": naming, "copied": copied, "bytes": total}
+
+
+def _copy_file(source: str, copy: str, status: os.stat_result) -> bytes:
+    """Returns the content."""
+    with FileIO(source) as old, FileIO(copy, "x") as new:
+        unwritten = memoryview(content := old.readall())
+        while unwritten:
+            unwritten = unwritten[new.write(unwritten) :]
+        os.fchmod(new.fileno(), status.st_mode & 0o777 | 0o400)
+        os.utime(new.fileno(), ns=(status.st_atime_ns, status.st_mtime_ns))
+    return content
 
 
 def _fingerprint(files: Path) -> str:

@@ -4,7 +4,6 @@ import fcntl
 import json
 import os
 import secrets
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -15,7 +14,7 @@ from singular_engine.git import install_copy
 from singular_engine.git.install_copy import DRAFT, RECORD
 from singular_engine.git.workspace import Checkout, Install, Workspace, repo_folder_name
 from singular_engine.shim.files import SYSTEM_PATH, read_document, remove_tree
-from singular_engine.shim.job import Command
+from singular_engine.shim.job import OWN_PYTHON, Command
 
 MAX_ENTRIES = 32
 MAX_BYTES = 8 << 30
@@ -64,7 +63,7 @@ class InstallStore:
 
     def _command(self, name: str, *arguments: str | Path) -> Command:
         env = {name: value for name, value in self.workspace.git.env.items() if name == "LD_LIBRARY_PATH"}
-        argv = (sys.executable, "-I", "-S", install_copy.__file__, *map(str, arguments))
+        argv = (*OWN_PYTHON, install_copy.__file__, *map(str, arguments))
         return Command(name, argv, cwd="/", timeout=_COPY_SECONDS, env={**env, "PATH": SYSTEM_PATH})
 
 

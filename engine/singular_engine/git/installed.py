@@ -31,7 +31,7 @@ def walk(root: Path, enter: Callable[[str], bool]) -> Iterator[tuple[str, bool, 
     pending = [""]
     while pending:
         folder = pending.pop()
-        for entry in list(os.scandir(root / folder)):
+        for entry in list(os.scandir(f"{root}/{folder}")):
             path, is_folder = f"{folder}{entry.name}", entry.is_dir(follow_symlinks=False)
             yield path, is_folder, 0 if is_folder else entry.stat(follow_symlinks=False).st_ctime_ns
             if is_folder and enter(path):

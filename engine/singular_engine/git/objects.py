@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import shutil
 import tempfile
 from collections import defaultdict
@@ -12,6 +13,7 @@ from typing import Literal, NamedTuple
 
 from singular_engine.ecosystems.registry import collect
 from singular_engine.git.program import CONFIG, Git, GitError, identity
+from singular_engine.lru import LruCache
 from singular_engine.model.change import FileChange, Overlay
 from singular_engine.model.run import Author
 
@@ -19,6 +21,9 @@ SUBMODULE = "160000"
 EXECUTABLE = "100755"
 PLAIN = "100644"
 LINK = "120000"
+
+_HASH = re.compile(r"[0-9a-f]{40}")
+_outputs = LruCache[bytes](2 << 20)
 
 
 class TreeEntry(NamedTuple):
@@ -36,7 +41,7 @@ class Tree:
         self._contents: dict[str, bytes] = {}
         self._found: dict[tuple[str, ...], list[tuple[str, str]]] = {}
         self.entries: dict[str, TreeEntry] = {}
-        for line in objects.run("ls-tree", "-rzl", commit).split(b"\0")[:-1]:
+        for line in objects.read_object(commit, "ls-tree", "-rzl", commit).split(b"\0")[:-1]:
             metadata, _, path = os.fsdecode(line).partition("\t")
             mode, _, sha, size = metadata.split()
             self.entries[path] = TreeEntry(mode, sha, int(size) if size.isdigit() else 0)
@@ -46,7 +51,7 @@ class Tree:
         if entry is None or entry.mode == SUBMODULE:
             return None
         if path not in self._contents:
-            self._contents[path] = self._objects.run("cat-file", "blob", entry.sha)
+            self._contents[path] = self._objects.read_object(entry.sha, "cat-file", "blob", entry.sha)
         return self._contents[path]
 
     def names(self, folder: str) -> list[str]:
@@ -125,6 +130,14 @@ class Objects:
     def run(self, *arguments: str, stdin: bytes = b"", env: Mapping[str, str] = {}, allow: int = 0) -> bytes:
         return self.git.run(self.folder, *arguments, stdin=stdin, env=env, allow=allow)
 
+    def read_object(self, name: str, *arguments: str) -> bytes:
+        """For a command whose output depends only on the named object. Every step of a task asks the same few."""
+        if not _HASH.fullmatch(name):
+            return self.run(*arguments)
+        if (output := _outputs.get(arguments)) is None:
+            _outputs.put(arguments, output := self.run(*arguments), len(output))
+        return output
+
     def copy_from(self, other: "Objects", commit: str) -> None:
         self.run("fetch", "--quiet", "--no-tags", "--update-shallow", "--", str(other.folder), commit)
 
@@ -137,7 +150,7 @@ class Objects:
         return bool(self.run("rev-parse", "--quiet", "--verify", f"{commit}^{{commit}}", allow=1))
 
     def tree_of(self, commit: str) -> str:
-        return self.run("rev-parse", f"{commit}^{{tree}}").decode().strip()
+        return self.read_object(commit, "rev-parse", f"{commit}^{{tree}}").decode().strip()
 
     def fork_point(self, one: str, other: str) -> str | None:
         return self.run("merge-base", one, other, allow=1).decode().strip() or None

@@ -5,7 +5,6 @@ import json
 import os
 import re
 import shutil
-import sys
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,7 +13,7 @@ from singular_engine.git import installed
 from singular_engine.git.objects import SUBMODULE, Objects, Tree
 from singular_engine.git.program import Git, GitError
 from singular_engine.shim.files import read_document, remove_tree
-from singular_engine.shim.job import Command
+from singular_engine.shim.job import OWN_PYTHON, Command
 from singular_engine.untrusted import UntrustedFileError, read_untrusted
 
 DISCARDED_CACHE = ".discarded"  # the suffix of a package cache that may be damaged
@@ -89,7 +88,7 @@ class Checkout:
         plan.write_text(json.dumps({"commit": commit, "tracked": _tracked(self.objects.files(commit))}))
         paths = (installed.__file__, self.root, plan, self.record, self.excludes)
         env = {name: value for name, value in self.objects.git.env.items() if name == "LD_LIBRARY_PATH"}
-        return Command(name, (sys.executable, "-I", "-S", *map(str, paths)), cwd="/", timeout=600, env=env)
+        return Command(name, (*OWN_PYTHON, *map(str, paths)), cwd="/", timeout=600, env=env)
 
     def record_empty_install(self, commit: str) -> None:
         installed.save(commit, {}, str(self.record), str(self.excludes))
@@ -99,7 +98,9 @@ class Checkout:
         known = installed.expected(_tracked(self.objects.files(commit)))
         kept = {}
         try:
-            for path, is_folder, stamp in installed.walk(self.root, lambda path: os.path.lexists(self.root / path)):
+            for path, is_folder, stamp in installed.walk(
+                self.root, lambda path: os.path.lexists(f"{self.root}/{path}")
+            ):
                 if path in install.stamps:
                     kept[path] = stamp
                 elif known.get(path) is not is_folder:
@@ -164,6 +165,8 @@ def _tracked(files: Tree) -> list[str]:
 def submodule_urls(objects: Objects, commit: str) -> dict[str, str]:
     """Each submodule's URL by its path, from `.gitmodules`. Empty when that file is absent or malformed."""
     try:
+        if not objects.read_object(commit, "ls-tree", commit, ".gitmodules"):  # listing a whole large tree takes long
+            return {}
         listed = objects.run("config", "--no-includes", "--null", "--list", "--blob", f"{commit}:.gitmodules")
     except GitError:
         return {}

@@ -15,8 +15,11 @@ if __name__ == "__main__":
         import structlog  # noqa: F401
 
         del sys.modules["rich"]
+        from singular_engine.host import warm_up
         from singular_engine.host.daemon import serve_repository
         from singular_engine.host.standby import FLAG, wait_for_repository
+
+        warm_up.for_first_step()
 
     serve_repository(wait_for_repository() if sys.argv[1] == FLAG else Path(sys.argv[1]))
     sys.stderr.flush()

@@ -15,7 +15,7 @@ from sqlmodel import col, update
 from singular_engine import logs
 from singular_engine.config.settings import Settings, load_settings
 from singular_engine.errors import ConfigurationError
-from singular_engine.host import recovery
+from singular_engine.host import recovery, warm_up
 from singular_engine.host.membership import DuplicateHostError, Membership
 from singular_engine.host.queue import JobQueue
 from singular_engine.host.reconciler import Reconciler
@@ -36,6 +36,7 @@ OUTAGE_SECONDS = 1  # between two tries while the database is down
 
 log = structlog.get_logger()
 _LINGER_SECONDS = 0.05
+_WARM_UP_SECONDS = 0.5  # by then the first long command has usually started
 
 
 class HostRunningError(ConfigurationError):
@@ -59,7 +60,7 @@ class Host:
         self.id = state.host_id
         logs.label(host=self.id)
         self._membership = Membership(database, settings, self.id, serves)
-        self._queue = JobQueue(database, state.folder / "jobs.db", self.id, settings)
+        self._queue = JobQueue(database, state.folder / "jobs.db", self.id, settings, not state.of_the_app)
         self._reconciler = Reconciler(database, settings, state, self._queue)
         self._sandbox = sandbox = Sandbox(settings, private=(state.folder, *private))
         self._supervisor = Supervisor(
@@ -79,8 +80,7 @@ class Host:
             raise HostRunningError(f"Singular is already running on {self._state.folder}. Stop it first.")
         with ExitStack() as resources:
             resources.enter_context(lock)
-            (probe := threading.Thread(target=self._probe_sandbox, name="probe", daemon=True)).start()
-            resources.callback(probe.join, 10)
+            resources.callback(self._sandbox.start_probe().join, 10)
             self._state.wake_pipe.unlink(missing_ok=True)
             os.mkfifo(self._state.wake_pipe, 0o600)
             pipe = os.open(self._state.wake_pipe, os.O_RDWR | os.O_NONBLOCK)
@@ -117,11 +117,6 @@ class Host:
         for spool in Spool.unfinished(self._state.work):
             spool.cancel()
             spool.wait()
-
-    def _probe_sandbox(self) -> None:
-        """So that the first step need not wait for it. If this fails, that step probes again and reports the cause."""
-        with suppress(OSError):
-            self._sandbox.problem()
 
     def _notice_lost_files(self) -> None:
         """Handles a missing work folder, for example after a backup was restored."""
@@ -252,6 +247,8 @@ def serve_repository(root: Path) -> None:
         except HostRunningError:
             return
         _rotate(state.folder / "host.log")
+        if not host.idle.wait(_WARM_UP_SECONDS):
+            warm_up.for_later_steps()
         while not host.idle.wait(5) or state.wants_a_host():
             _rotate(state.folder / "host.log")
             if not state.database_file.exists():  # the repository has been deleted

@@ -4,6 +4,7 @@ import subprocess
 import threading
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from sqlmodel import select
@@ -77,6 +78,9 @@ class LocalControls:
         branch = _usual_branch(policy.recipe.kind, run_id) if branch is None else branch
         _require_storable(branch)
         repository.require_new_branch(branch)
+        probe = context.sandbox.start_probe()
+        database = context.database  # meanwhile, since a new one takes as long to make
+        probe.join()
         context.require_sandbox()
         terminal.warn(policy.warnings)
         if not goal and policy.recipe.source == BUILT_IN and (missing := NEED_A_GOAL.get(policy.recipe.kind)):
@@ -97,7 +101,7 @@ class LocalControls:
             destination=Destination(branch=branch),
             author=repository.author,
         )
-        with context.database.write() as session:
+        with database.write() as session:
             control.start(session, run_id, spec, by)
         terminal.progress(f"Run {run_id}: {policy.recipe.name}, from {head[:12]}", "bold")
         self._wake()
@@ -230,7 +234,8 @@ class HostLauncher:
             with self._context.database.read() as session:
                 if session.exec(select(TaskRow.run_id).where(PENDING).limit(1)).first():
                     return
-            time.sleep(0.02)
+            with suppress(subprocess.TimeoutExpired):
+                self._host.wait(0.02)
 
 
 class HostOnDemand:

@@ -41,8 +41,9 @@ def _attempt(attempt_id: str) -> None:
 class JobQueue:
     """Each host takes from a queue of its own, which any host may add to."""
 
-    def __init__(self, database: Database, file: Path, host_id: str, settings: Settings) -> None:
-        """`file` holds the jobs, unless the database is shared."""
+    def __init__(self, database: Database, file: Path, host_id: str, settings: Settings, brief: bool = False) -> None:
+        """`file` holds the jobs, unless the database is shared. A command waits for a `brief` host to stop."""
+        self._listener_seconds = 0.01 if brief else 0.25  # `stop` waits for one such interval
         self._database, self._file, self._host_id, self._settings = database, file, host_id, settings
         self._replacing = threading.RLock()  # held while DBOS is restarted on a new file
         self._rebuilding = False  # stays set if that fails, as on a full disk
@@ -100,7 +101,7 @@ class JobQueue:
                 "max_executor_threads": 2 * self._settings.max_concurrent + 32,  # an attempt holds one while it runs
                 "sys_db_pool_size": 4,
                 "sys_db_idle_transaction_timeout_sec": self._settings.host_timeout_seconds,
-                "notification_listener_polling_interval_sec": 0.1,  # `stop` waits for one such interval
+                "notification_listener_polling_interval_sec": self._listener_seconds,
                 "enable_otlp": False,
                 "log_level": "ERROR",  # otherwise it logs every second of an outage that the host logs once
             }

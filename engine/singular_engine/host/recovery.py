@@ -63,6 +63,7 @@ def has_work(session: Session) -> bool:
 
 def record_outcome(session: Session, attempt_id: str, outcome: AttemptOutcome) -> TaskRow | None:
     """Stores an outcome and returns its task. Returns None if the attempt was already recorded or declared lost."""
+    session.flush()
     attempt = session.get(AttemptRow, attempt_id)
     if attempt is None:
         return None
@@ -73,7 +74,8 @@ def record_outcome(session: Session, attempt_id: str, outcome: AttemptOutcome) -
     session.delete(attempt)
     task.attempt_id = None
     event = outcome.event.model_copy(update={"attempt": attempt_id})
-    event = ledger.append(session, run, event, outcome.documents, task.id)
+    with session.no_autoflush:  # it reads nothing that has changed since the flush above, and each flush is slow
+        event = ledger.append(session, run, event, outcome.documents, task.id)
     statistics.note_timing(session, attempt.step, event.seconds)
     from_fork = run.spec and run.spec.get("fromFork")  # a stranger's tests say nothing about the repository's
     if isinstance(event, Gated) and not from_fork and flaked(history := ledger.history(session, run.id, task.id)):

@@ -7,6 +7,8 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -29,6 +31,7 @@ from singular_engine.shim.mounts import HOME, UID, beneath, resolve_links
 from singular_engine.shim.proxy import is_entry
 
 _SETTINGS_FOLDER = "/etc/singular"
+_LIMITS_SECONDS = 1
 _LOOPBACK = "localhost,127.0.0.1,::1,0.0.0.0,.localhost,sandbox"
 
 
@@ -36,6 +39,8 @@ class Sandbox:
     def __init__(self, settings: Settings, private: tuple[Path, ...] = ()) -> None:
         self._settings = settings
         self._environ = settings.environ
+        self._secrets = secret_values(settings.environ)
+        self._limits: tuple[float, Limits] | None = None  # with the time when they were worked out
         self._private = tuple(str(path.resolve()) for path in (settings.home, *private))
         self._programs: dict[bool, tuple[list[int], HostMounts]] = {}
         self._scan_lock, self._probe_lock = threading.Lock(), threading.Lock()
@@ -55,7 +60,7 @@ class Sandbox:
 
     def secrets(self) -> tuple[str, ...]:
         """The values in the operator's environment that must never be shown."""
-        return secret_values(self._environ)
+        return self._secrets
 
     def environment(self) -> str:
         """A text that changes with the programs, variables and package indexes that an install is given."""
@@ -72,6 +77,16 @@ class Sandbox:
             return str(error)
         with self._probe_lock:
             return self._bwrap_problem()
+
+    def start_probe(self) -> threading.Thread:
+        """So that `problem` need not wait for it. If this fails, `problem` probes again and reports the cause."""
+
+        def probe() -> None:
+            with suppress(OSError):
+                self.problem()
+
+        (thread := threading.Thread(target=probe, name="probe", daemon=True)).start()
+        return thread
 
     def confine(self, command: Command, access: Access, spool: Spool, tools: Provided | None = None) -> Command:
         """`command`, able to reach only `access` and `tools`. Its own variables are added to a clean environment."""
@@ -102,7 +117,7 @@ class Sandbox:
         if bwrap:
             files |= _identity(env["HOME"], access) | programs.indexes.fixed_files
         services = tuple(((self.bash, "-c", each.command), (self.bash, "-c", each.ready)) for each in access.services)
-        limits = limits_for(self._settings)
+        limits = self._current_limits()
         confinement = Confinement(
             mounts=self._mounts(bwrap, programs, command, access, limits) if bwrap else None,
             network=self._network(access, programs.indexes),
@@ -114,6 +129,12 @@ class Sandbox:
             written=(*_writable(access), *filter(None, (temp, layer.folder if layer else None))),
         )
         return replace(command, env=env, confinement=confinement)
+
+    def _current_limits(self) -> Limits:
+        """They follow the free disk space, but need not be worked out for each command of a job."""
+        if not self._limits or time.monotonic() - self._limits[0] > _LIMITS_SECONDS:
+            self._limits = time.monotonic(), limits_for(self._settings)
+        return self._limits[1]
 
     def _bwrap_problem(self) -> str | None:
         if self._works:

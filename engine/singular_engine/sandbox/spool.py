@@ -155,6 +155,13 @@ def _start_shim(files: SpoolFiles, job: ShimJob, mark: str, lock: int) -> None:
         pickle.dump((str(files.folder), mark, job), pipe)
 
 
+def start_fork_server() -> None:
+    """Optional, since the first job would start it too."""
+    with _fork_server_lock, suppress(OSError):
+        if not _connections:
+            _connections.append(_open_fork_server())
+
+
 def _request_fork(descriptors: list[int]) -> None:
     with _fork_server_lock:
         if _connections:

@@ -1,5 +1,7 @@
 """The job that the host sends to the shim, and its result. A job is sent through a pipe, so it may hold secrets."""
 
+import os
+import sys
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -9,6 +11,9 @@ MODEL_URL = "{singular-model-url}"
 # On a sandbox's own loopback, above the ephemeral port range.
 PROXY_PORT = 61080
 MODEL_PORT = 61081
+
+OWN_PYTHON = (os.path.realpath(sys.executable), "-I", "-S", "-X", "utf8")
+"""Starts the arguments of a command that runs one of our scripts. The user's modules and site hooks stay out."""
 
 MIB = 1 << 20
 Resource = Literal["memory", "processes", "disk"]

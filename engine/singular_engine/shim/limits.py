@@ -4,12 +4,14 @@ import os
 import re
 import resource
 import time
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from io import FileIO
 from pathlib import Path
 
 from singular_engine.shim.cgroups import Cgroup
 from singular_engine.shim.job import MIB, Confinement, Limits, Resource
-from singular_engine.shim.usage import Descendants, WrittenFiles, memory_of, used_bytes
+from singular_engine.shim.usage import WrittenFiles, descendants, memory_of, used_bytes
 
 NICE = 10
 OOM_SCORE = 1000  # the highest: if the host runs out of memory, the kernel kills a command and not the server
@@ -19,13 +21,26 @@ _BYTES_A_SECOND, _PROCESSES_A_SECOND = 2048 * MIB, 4000
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0
 _CPU_SHARE = 0.02  # the most to spend on measuring, unless that needs more than the longest pause
 _SPARE_PROCESSES = 1024
+_OWN_SCORE = Path("/proc/self/oom_score_adj")
 
 
 def lower_priority() -> None:
     """Of the calling process, and so of all that it starts."""
     os.nice(NICE)
     with suppress(OSError):  # only Linux has it
-        Path("/proc/self/oom_score_adj").write_text(str(OOM_SCORE))
+        _OWN_SCORE.write_bytes(b"%d" % OOM_SCORE)
+
+
+@contextmanager
+def first_to_be_killed() -> Iterator[None]:
+    """The processes that the block starts inherit the highest OOM score. The shim then gets its own back."""
+    with ExitStack() as stack:
+        with suppress(OSError):  # a container may not allow it
+            score = stack.enter_context(FileIO(_OWN_SCORE, "r+"))
+            before = score.readall()
+            score.write(b"%d" % OOM_SCORE)
+            stack.callback(score.write, before)
+        yield
 
 
 def most_processes(limits: Limits | None) -> int | None:
@@ -45,12 +60,19 @@ class Limiter:
 
     def __init__(self, mark: str) -> None:
         self._mark = mark
-        self._descendants = Descendants()
-        self._written = WrittenFiles(self._descendants)
+        self._written = WrittenFiles()
         self._limits: Limits | None = None
         self._cgroup: Cgroup | None = None
         self.temporary: list[int] = []  # descriptors of the command's folders that are kept in memory
         self.due = float("inf")  # when to call `check` next
+
+    @property
+    def is_limiting(self) -> bool:
+        return self._limits is not None
+
+    @property
+    def has_cgroup(self) -> bool:
+        return self._cgroup is not None
 
     def begin(self, confinement: Confinement, stack: ExitStack) -> None:
         """Call it before each command starts. `stack` must be closed after the command's last process has ended."""
@@ -93,7 +115,7 @@ class Limiter:
         memory, disk = limits.memory_mb * MIB - temporary, limits.disk_mb * MIB - temporary
         if self._cgroup and (over := self._cgroup.exceeded()):
             return over
-        processes = self._descendants.read() if running and not self._cgroup else []
+        processes = descendants() if running and not self._cgroup else []
         if (threads := sum(each.threads for each in processes)) > limits.processes:
             return "processes"
         if (resident := sum(each.resident for each in processes)) > memory:  # quick to read, and never too low

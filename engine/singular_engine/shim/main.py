@@ -176,7 +176,7 @@ def _supervise(
             number, grace = _STOP_SIGNALS[min(sent, len(_STOP_SIGNALS) - 1)]
             processes.signal_group(running.root, number)  # bubblewrap would not pass a signal on
             if number == signal.SIGKILL:
-                os.kill(running.process.pid, number)
+                os.kill(running.pid, number)
             sent, next_signal = sent + 1, now + grace
         events.wait(min(next_signal if sent else deadline, limiter.due) - now)
     return code, sent > 0, None
@@ -185,7 +185,7 @@ def _supervise(
 def _kill(running: RunningCommand, events: EventLoop) -> int:
     """Gives the command no time to clean up, since it would go on growing. Returns its exit code."""
     processes.signal_group(running.root, signal.SIGKILL)
-    os.kill(running.process.pid, signal.SIGKILL)
+    os.kill(running.pid, signal.SIGKILL)
     while (code := _reap(running)) is None:
         events.wait(0.05)
     return code
@@ -194,8 +194,8 @@ def _kill(running: RunningCommand, events: EventLoop) -> int:
 def _reap(running: RunningCommand) -> int | None:
     """Reaps every child that has exited, including orphans. Returns the command's exit code if it is among them."""
     while (child := os.waitpid(-1, os.WNOHANG))[0]:
-        if child[0] == running.process.pid:
-            code = running.process.returncode = os.waitstatus_to_exitcode(child[1])
+        if child[0] == running.pid:
+            code = os.waitstatus_to_exitcode(child[1])
             return code if code >= 0 else 128 - code
     return None
 

@@ -19,7 +19,7 @@ _TEMPORARY = ("/tmp", "/var/tmp", "/dev/shm", HOME)
 
 def beneath(path: str, folders: Iterable[str]) -> bool:
     """Whether `path` is one of `folders` or lies in one."""
-    return any(path == folder or path.startswith(folder.rstrip("/") + "/") for folder in folders)
+    return f"{path}/".startswith(tuple(f"{folder.rstrip('/')}/" for folder in folders))
 
 
 def resolve_links(path: str) -> tuple[str, dict[str, str]]:
@@ -68,7 +68,7 @@ def bwrap_arguments(mounts: Mounts, layer: Layer | None, files: dict[str, str], 
     own = {"/proc": ("--proc",), "/dev": ("--dev",), **dict.fromkeys(_TEMPORARY, tmpfs)}
     made: dict[str, tuple[str, ...]] = {path: ("--symlink", target) for path, target in (mounts.links | links).items()}
     made |= {path: ("--file", fd(text)) for path, text in files.items()}
-    bound = [path for path in visible if path not in folders]
+    bound = {path for path in visible if path not in folders}
     made = {path: how for path, how in made.items() if not _is_visible(path, bound, folders)}
 
     result = list(_ISOLATION)
@@ -111,5 +111,6 @@ def _named_mounts(mounts: Mounts) -> tuple[dict[str, tuple[str, ...]], dict[str,
 
 def _is_visible(path: str, bound: Collection[str], emptied: Collection[str]) -> bool:
     """Whether the deepest mount over `path` shows the host's own files there."""
-    over = [each for each in (*bound, *emptied) if beneath(path, (each,))]
-    return bool(over) and max(over, key=len) in bound
+    while path != "/" and path not in bound and path not in emptied:
+        path = path.rpartition("/")[0] or "/"
+    return path in bound

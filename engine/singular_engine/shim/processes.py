@@ -8,7 +8,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
+from io import FileIO
 from typing import NamedTuple
 
 MARK_VARIABLE = "SINGULAR_ATTEMPT_MARK"
@@ -16,6 +16,8 @@ MARK_VARIABLE = "SINGULAR_ATTEMPT_MARK"
 
 LINUX = sys.platform == "linux"
 _PR_SET_CHILD_SUBREAPER = 36
+if LINUX:
+    _prctl = ctypes.CDLL(None).prctl
 
 
 class Process(NamedTuple):
@@ -28,13 +30,13 @@ class Process(NamedTuple):
 def adopt_orphans() -> None:
     """Makes this process a subreaper on Linux, so that it can find every descendant, in any session."""
     if LINUX:
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        _prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 def start_identity(pid: int) -> str | None:
     """The boot id and start time, which distinguish a process from a later one with the same pid."""
     try:
-        return f"{Path('/proc/sys/kernel/random/boot_id').read_text().strip()}/{int(status_fields(pid)[19])}"
+        return f"{read_proc('sys/kernel/random/boot_id').decode().strip()}/{int(status_fields(pid)[19])}"
     except OSError:
         return None
 
@@ -89,7 +91,7 @@ def from_proc(mark: str) -> Iterator[Process]:
             continue
         marked = False
         with suppress(OSError):
-            marked = f"{MARK_VARIABLE}={mark}".encode() in Path(f"/proc/{pid}/environ").read_bytes()
+            marked = f"{MARK_VARIABLE}={mark}".encode() in read_proc(f"{pid}/environ")
         yield Process(pid, int(stat[1]), int(stat[3]), marked)
 
 
@@ -105,7 +107,12 @@ def from_ps(mark: str) -> Iterator[Process]:
 
 def status_fields(pid: int) -> list[bytes]:
     """The fields after the program's name, which may itself hold spaces and brackets."""
-    return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+    return read_proc(f"{pid}/stat").rpartition(b")")[2].split()
+
+
+def read_proc(name: str) -> bytes:
+    with FileIO(f"/proc/{name}") as file:
+        return file.readall()
 
 
 def _kill(pids: list[int]) -> bool:

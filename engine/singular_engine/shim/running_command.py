@@ -8,7 +8,6 @@ import selectors
 import signal
 import socket
 import subprocess
-import sys
 import threading
 import time
 from collections import deque
@@ -19,16 +18,16 @@ from typing import NamedTuple
 
 from singular_engine.shim import processes, redaction
 from singular_engine.shim.files import SpoolFiles, write_document
-from singular_engine.shim.job import MIB, MODEL_PORT, MODEL_URL, Command, Mounts
+from singular_engine.shim.job import MIB, MODEL_PORT, MODEL_URL, OWN_PYTHON, Command, Mounts
 from singular_engine.shim.limits import Limiter, most_processes
 from singular_engine.shim.mounts import bwrap_arguments, temporary_folders
 from singular_engine.shim.proxy import Proxy
+from singular_engine.shim.spawn import Program, spawn
 
 _OVERLAP = 1 << 16  # no secret is longer
 _MAX_PREFIX = 512  # the longest prefix that identifies a secret, such as the `://user:` before a password
 
 _INIT = Path(__file__).with_name("sandbox_init.py").read_text()
-_PYTHON = os.path.realpath(sys.executable)
 _CHUNK = 1 << 18
 
 
@@ -208,11 +207,11 @@ class RunningCommand:
         self.proxy = Proxy(command.confinement.network, command.model)
         stack.callback(self.proxy.close)
         try:
-            self.process = self._start()
+            self.pid = self._start()
         finally:
             for descriptor in self._passed:
                 os.close(descriptor)
-        self._record_pid(self.process.pid)
+        self._record_pid(self.pid)
 
     @property
     def setup_error(self) -> str | None:
@@ -231,7 +230,7 @@ class RunningCommand:
         while self._reading and time.monotonic() < deadline:
             self._events.wait(0.05)
 
-    def _start(self) -> "subprocess.Popen[bytes]":
+    def _start(self) -> int:
         command, mounts = self._command, self._command.confinement.mounts
         argv, env = self._with_model_url()
         own_env = dict(os.environ)  # the shim's: its mark, and what our Python needs to start
@@ -244,18 +243,8 @@ class RunningCommand:
             argv, env = self._through_init(argv, env), own_env
         if mounts:
             argv, env = self._through_bwrap(mounts, argv, env), own_env
-        # From the main thread, because bubblewrap dies with the thread that started it.
-        return subprocess.Popen(
-            argv,
-            cwd="/" if mounts else command.cwd,
-            env=env,
-            stdin=stdin,
-            stdout=stdout,
-            stderr=stderr,
-            pass_fds=self._passed[standard:],
-            start_new_session=True,
-            preexec_fn=self._limiter.enter if command.confinement.limits else None,
-        )
+        program = Program(argv, "/" if mounts else command.cwd, env, (stdin, stdout, stderr), self._passed[standard:])
+        return spawn(program, self._limiter, self._stack)
 
     def _with_model_url(self) -> tuple[list[str], dict[str, str]]:
         command, port = self._command, MODEL_PORT
@@ -333,7 +322,7 @@ class RunningCommand:
 
         threading.Thread(target=send, daemon=True).start()
         self._read(ours.fileno(), receive)
-        return [_PYTHON, "-I", "-S", "-X", "utf8", "-c", _INIT, str(self._passed[-1])]
+        return [*OWN_PYTHON, "-c", _INIT, str(self._passed[-1])]
 
     def _through_bwrap(self, mounts: Mounts, argv: list[str], env: dict[str, str]) -> list[str]:
         """Options are passed in a file descriptor, so no variable is visible in argv or affects bubblewrap itself."""

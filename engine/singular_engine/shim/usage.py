@@ -4,15 +4,17 @@ import os
 import re
 import stat
 import time
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from singular_engine.shim.processes import LINUX, status_fields
+from singular_engine.shim.processes import LINUX, read_proc, status_fields
 
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 _TICKS = os.sysconf("SC_CLK_TCK")
+_LISTS_CHILDREN = os.access("/proc/thread-self/children", os.R_OK)
 _NO_EXEC_YET = 0x40  # PF_FORKNOEXEC, among a process's flags
 _SMALLEST_FILE = 4096  # an empty file uses up an inode
 _SLICE_SECONDS = 0.02
@@ -28,34 +30,38 @@ class Running(NamedTuple):
     starting: bool  # it was forked a moment ago, and still runs its parent's program
 
 
-class Descendants:
+def descendants() -> list[Running]:
     """The processes below the shim. As it adopts orphans, none can leave."""
-
-    def __init__(self) -> None:
-        self._others: dict[int, int] = {}  # their inodes in /proc, which change when a pid is used again
-
-    def read(self) -> list[Running]:
-        if not LINUX:
-            return []
-        listed = {int(entry.name): entry.inode() for entry in os.scandir("/proc") if entry.name.isdigit()}
-        self._others = dict(self._others.items() & listed.items())
-        children: dict[int, list[Running]] = {}
-        for pid in listed.keys() - self._others.keys() - {os.getpid()}:
+    if not LINUX:
+        return []
+    children = _listed_children if _LISTS_CHILDREN else _searched_children().__getitem__
+    found, pending, seen = [], list(children(os.getpid())), set()
+    for pid in pending:  # the list is the queue
+        if pid not in seen:  # an orphan can be listed under both of its parents
+            seen.add(pid)
             with suppress(OSError, IndexError):
                 fields = status_fields(pid)
                 age = time.clock_gettime(time.CLOCK_BOOTTIME) - int(fields[19]) / _TICKS
                 starting = bool(int(fields[6]) & _NO_EXEC_YET) and age < _STARTING_SECONDS
-                process = Running(pid, int(fields[17]), int(fields[21]) * _PAGE, starting)
-                children.setdefault(int(fields[1]), []).append(process)
-        self._others |= {each.pid: listed[each.pid] for each in _below((0, *self._others), children)}
-        return _below((os.getpid(),), children)
-
-
-def _below(parents: Iterable[int], children: dict[int, list[Running]]) -> list[Running]:
-    found = [child for parent in parents for child in children.pop(parent, ())]
-    for each in found:
-        found += children.pop(each.pid, ())  # the list is the queue
+                found.append(Running(pid, int(fields[17]), int(fields[21]) * _PAGE, starting))
+                pending += children(pid)
     return found
+
+
+def _listed_children(pid: int) -> Iterator[int]:
+    """Each thread lists its own."""
+    for thread in os.listdir(f"/proc/{pid}/task"):  # noqa: PTH208 - a Path for each thread costs more than the read
+        with suppress(OSError):
+            yield from map(int, read_proc(f"{pid}/task/{thread}/children").split())
+
+
+def _searched_children() -> dict[int, list[int]]:
+    """By parent, for a kernel that has no such lists. Every shim then reads every process of the host."""
+    children = defaultdict(list)
+    for pid in (int(entry.name) for entry in os.scandir("/proc") if entry.name.isdigit()):
+        with suppress(OSError, IndexError):
+            children[int(status_fields(pid)[1])].append(pid)
+    return children
 
 
 def memory_of(process: Running, temporary: int) -> int:
@@ -87,8 +93,7 @@ class WrittenFiles:
     Counting a large checkout is slow. So it is counted only when its file system has grown by enough to pass the limit.
     """
 
-    def __init__(self, descendants: Descendants) -> None:
-        self._descendants = descendants
+    def __init__(self) -> None:
         self._since: dict[str, float] = {}  # by folder; older files are not the attempt's
         self._file_systems: dict[int, tuple[str, int]] = {}  # by device: a folder there, and the bytes in use
         self._counted = self._growth = self._so_far = 0
@@ -148,7 +153,7 @@ class WrittenFiles:
 
     def _deleted_files(self, devices: Collection[int]) -> Iterator[os.stat_result]:
         """They keep their space for as long as they are open."""
-        for process in self._descendants.read():
+        for process in descendants():
             with suppress(OSError):
                 for descriptor in Path(f"/proc/{process.pid}/fd").iterdir():
                     with suppress(OSError):

@@ -1,16 +1,20 @@
 """A maker's turn, and the host's snapshot of whatever it left in its worktree."""
 
 import json
+import marshal
 import shutil
 import subprocess
-import sys
+from contextlib import suppress
 from dataclasses import replace
+from functools import cache
+from importlib.util import MAGIC_NUMBER
 from pathlib import Path
 
 from singular_engine.agents import prompts
 from singular_engine.agents.providers import ADAPTERS
 from singular_engine.agents.turn import Turn, TurnResult
 from singular_engine.ecosystems.registry import collect
+from singular_engine.errors import SingularError
 from singular_engine.gates.manifests import is_manifest
 from singular_engine.git import snapshot as snapshot_script
 from singular_engine.git.program import GitError
@@ -18,7 +22,7 @@ from singular_engine.git.workspace import Checkout
 from singular_engine.model.agent import Fault, Role
 from singular_engine.model.events import Event, Interrupted, Made, Moved, Prepared, Redone
 from singular_engine.model.gate import Gate
-from singular_engine.model.step_requests import Make
+from singular_engine.model.step_requests import Make, Purpose, RunGate
 from singular_engine.policy.facts import Facts
 from singular_engine.policy.fixers import kept_work
 from singular_engine.policy.history import History
@@ -26,7 +30,7 @@ from singular_engine.policy.questions import question_in
 from singular_engine.policy.review_threads import current_threads, split_replies
 from singular_engine.sandbox.host_programs import own_python
 from singular_engine.shim.files import read_document
-from singular_engine.shim.job import Command, JobExit, ShimJob
+from singular_engine.shim.job import OWN_PYTHON, Command, JobExit, ShimJob
 from singular_engine.steps import agent_turn, bisect, committing, documents, project
 from singular_engine.steps.context import Attempt, AttemptOutcome, StepContext
 from singular_engine.text import shortened, spelt_out
@@ -56,6 +60,26 @@ def plan(attempt: Attempt, request: Make) -> ShimJob | AttemptOutcome:
     return agent_turn.job_for(context, turn, checkout, prompt, [store], tools)
 
 
+def set_up_ahead(attempt: Attempt, request: RunGate) -> None:
+    """Copies the install to the maker's checkout while a failure is confirmed, if a turn is what would come next."""
+    history, checkout = attempt.history, attempt.context.workspace.checkout("work")
+    before = history.since_retry.since_selection.gates(Purpose.BEFORE)
+    if request.purpose is not Purpose.BEFORE or not before or history.candidate:
+        return
+    prepared, may_be_fixed = history.need(Prepared), before[0].fixable or attempt.context.spec.policy.config.fix_command
+    if prepared.options or prepared.no_agent or may_be_fixed or not before[0].result.failures:
+        return
+
+    def only_a_copy(earlier: StepContext) -> list[Command]:
+        commands = _worktree(earlier, history)
+        return commands if commands and commands[0].name == project.COPY else []
+
+    # The gate's own set-up has used the first earlier spool. Whatever goes wrong here, the turn sets up again.
+    with suppress(SingularError, OSError):
+        if agent_turn.set_up(attempt.context.earlier, "make", only_a_copy):
+            checkout.remove()
+
+
 def snapshot(context: StepContext, checkout: Checkout, limits: tuple[int, int] | None = None) -> Command:
     """The command that stores the checkout's files, and prints their tree. `limits` are on files and on bytes."""
     folder = context.spool.folder / "snapshot"
@@ -65,18 +89,27 @@ def snapshot(context: StepContext, checkout: Checkout, limits: tuple[int, int] |
     patterns = (*collect(lambda each: each.build_output), *of_agents)
     plan = {"installed": str(checkout.excludes), "patterns": patterns, "limits": limits}
     (folder / snapshot_script.PLAN).write_text(json.dumps(plan))
-    script = shutil.copy(snapshot_script.__file__, str(folder))
+    script = context.spool.throwaway / "snapshot.pyc"
+    script.parent.mkdir(exist_ok=True)
+    script.write_bytes(_compiled_snapshot_script())
     libraries = {name: value for name, value in context.workspace.git.env.items() if name == "LD_LIBRARY_PATH"}
     return project.git_in(
         context,
         "snapshot",
         checkout,
-        *('exec "$1" -I -S -X utf8 "$2" "$0" "$3"', str(Path(sys.executable).resolve()), script, str(folder)),
+        str(folder),
         writable=(folder, context.workspace.objects.folder / "objects"),
-        readable=tuple(map(Path, own_python())),
+        readable=(script, *map(Path, own_python())),
         env={"GIT_INDEX_FILE": str(folder / "index"), "LC_ALL": "C", **libraries},
-        script=True,
+        through=(*OWN_PYTHON, str(script)),
     )
+
+
+@cache
+def _compiled_snapshot_script() -> bytes:
+    """Compiling it would take as long as running it."""
+    code = compile(Path(snapshot_script.__file__).read_bytes(), "snapshot.py", "exec")
+    return MAGIC_NUMBER + bytes(12) + marshal.dumps(code)
 
 
 def conclude(attempt: Attempt, request: Make, ending: JobExit | None) -> AttemptOutcome:
@@ -143,10 +176,10 @@ def _worktree(context: StepContext, history: History) -> list[Command]:
 
 
 def _resume(context: StepContext, checkout: Checkout, start: str, kept: Made | None) -> Command:
-    script = f'{_RESUME if kept else ""}echo "$1" > "$GIT_DIR/ready"'
-    arguments = (script, kept.commit if kept else start, start)
+    script = project.in_bash(context, f'{_RESUME if kept else ""}echo "$1" > "$GIT_DIR/ready"')
+    arguments = (kept.commit if kept else start, start)
     writable = (checkout.tree, checkout.admin)
-    return project.git_in(context, "ready", checkout, *arguments, writable=writable, script=True)
+    return project.git_in(context, "ready", checkout, *arguments, writable=writable, through=script)
 
 
 def _made(attempt: Attempt, result: TurnResult) -> Event:

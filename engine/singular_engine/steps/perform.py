@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 from singular_engine.model.agent import Fault
 from singular_engine.model.events import Interrupted
-from singular_engine.model.step_requests import Assemble, StepRequest
+from singular_engine.model.step_requests import Assemble, RunGate, StepRequest
 from singular_engine.shim.job import JobExit, ShimJob
 from singular_engine.steps import assemble, fix, gate, make, merge, prepare, publish, readonly_turns
 from singular_engine.steps.context import Attempt, AttemptOutcome
@@ -49,6 +49,8 @@ def perform(attempt: Attempt, request: StepRequest) -> AttemptOutcome:
             if isinstance(planned, AttemptOutcome):
                 return _timed(attempt, planned, round(time.monotonic() - began, 3))
             spool.launch(planned)
+        if isinstance(request, RunGate):
+            make.set_up_ahead(attempt, request)
         ending = spool.wait()
         outcome = STEPS[request.step].conclude(attempt, request, ending)
         return _timed(attempt, outcome, ending.seconds if ending else 0)

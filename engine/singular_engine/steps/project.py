@@ -22,6 +22,7 @@ from singular_engine.steps.context import StepContext
 from singular_engine.steps.shared_install import SharedInstall
 
 INSTALL = "install"
+COPY = "copy-from-store"
 OPTIONAL = "optional-"
 """Starts the name of a command whose failure only leaves something missing, which the gate then shows."""
 TOOLCHAINS = "toolchains"
@@ -84,7 +85,7 @@ def prepare_checkout(
     checkout.create_empty()
     checkout.point_at(commit)
     shared = SharedInstall(context, checkout, commit, setup, prewarm, untouched) if prewarm else None
-    if shared and sharing != "none" and (copy := shared.restore_command("copy-from-store")):
+    if shared and sharing != "none" and (copy := shared.restore_command(COPY)):
         record = checkout.record_install_command("record", commit)
         return [copy, check_out(context, "checkout", checkout, commit), record]
     commands = []
@@ -132,12 +133,14 @@ def git_in(
     writable: tuple[Path, ...] = (),
     readable: tuple[Path, ...] = (),
     env: Mapping[str, str] = {},
-    script: bool = False,
+    through: Sequence[str] = (),
 ) -> Command:
-    """Git on files that an agent or a gate could write, and so in the sandbox. A `script` is bash, with git as $0."""
+    """Git on files that an agent or a gate could write, and so in the sandbox.
+
+    `through` is a program that runs git. It gets git's path, and then the arguments.
+    """
     git = context.workspace.git.program
-    bash = (context.sandbox.bash, "-e", "-o", "pipefail", "-c", arguments[0]) if script else ()
-    argv = (*bash, git, *(arguments[1:] if script else arguments))
+    argv = (*through, git, *arguments)
     place = {"GIT_DIR": str(checkout.admin), "GIT_WORK_TREE": str(checkout.tree), "GIT_CONFIG_NOSYSTEM": "1"}
     command = Command(name, argv, str(checkout.tree), _TIMEOUT_SECONDS, {**place, **env}, output="raw")
     access = Access(
@@ -146,6 +149,11 @@ def git_in(
         toolchains=not git.startswith(("/usr/", "/bin/")),
     )
     return context.sandbox.confine(command, access, context.spool)
+
+
+def in_bash(context: StepContext, script: str) -> tuple[str, ...]:
+    """The next argument becomes the script's $0."""
+    return (context.sandbox.bash, "-e", "-o", "pipefail", "-c", script)
 
 
 def _still_installed(checkout: Checkout, commit: str, prewarm: str | None) -> bool:
@@ -188,7 +196,7 @@ def _submodules(context: StepContext, checkout: Checkout, commit: str) -> Iterat
     """Checks out the submodules' files, with no git folder in which an agent could hide hooks or settings."""
     objects = context.workspace.objects
     urls = submodule_urls(objects, commit)
-    submodules = objects.files(commit).submodules if urls else {}  # listing a large tree takes long
+    submodules = objects.files(commit).submodules if urls else {}
     for number, (path, sha) in enumerate(submodules.items()):
         if not objects.has(sha):
             if (source := context.remote.submodule(path, urls.get(path, ""))) is None:
@@ -221,7 +229,7 @@ def project_command(
 ) -> Command:
     """One of the repository's own shell commands. `command.argv` holds just its text."""
     provided = Provided.combine(own_tools(context, checkout, tools))
-    argv = (context.sandbox.bash, "-e", "-o", "pipefail", "-c", "".join((provided.setup, *command.argv)))
+    argv = in_bash(context, "".join((provided.setup, *command.argv)))
     env = {"CI": "true", **context.spec.policy.config.env, **command.env}
     own = (str(Path(top, programs)) for top in (command.cwd, checkout.tree) for programs in _PROGRAM_FOLDERS)
     provided = replace(provided, path=(*own, *provided.path))

@@ -6,20 +6,23 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import cache
 from importlib import import_module
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Connection, Engine, column, create_engine, event, inspect, select, table
+from sqlalchemy import Connection, Engine, bindparam, column, create_engine, event, inspect, select, table
 from sqlalchemy.engine import URL
 from sqlalchemy.exc import DBAPIError, InterfaceError, OperationalError
+from sqlalchemy.orm import class_mapper
 from sqlmodel import Session, SQLModel
 
 from singular_engine.errors import ConfigurationError, SingularError
 from singular_engine.store import journal
 
 BUSY_SECONDS = 30
+_LAST = "last statements"  # a key of `Session.info`
 _ROWS = 500  # in one statement
 _CAPS_LOCK = 0x53696E6743617073  # an advisory lock
 
@@ -37,6 +40,21 @@ def is_outage(error: BaseException) -> bool:
     return error.connection_invalidated or (isinstance(error, OperationalError | InterfaceError) and not bad_statement)
 
 
+class _Session(Session):
+    def get(self, entity: Any, ident: Any, **options: Any) -> Any:
+        """Each step reads a dozen rows by key, and building such a statement costs more than running it."""
+        key = ident if isinstance(ident, tuple) else (ident,)
+        if isinstance(ident, dict) or any(options.values()) or self.identity_key(entity, key) in self.identity_map:
+            return super().get(entity, ident, **options)
+        return self.scalar(_by_key(entity), {f"key{number}": value for number, value in enumerate(key)})
+
+
+@cache
+def _by_key(entity: type[SQLModel]) -> Any:
+    columns = enumerate(class_mapper(entity).primary_key)
+    return select(entity).where(*(column == bindparam(f"key{number}") for number, column in columns))
+
+
 class Database:
     shared = False  # with other hosts
 
@@ -50,7 +68,7 @@ class Database:
     @contextmanager
     def read(self) -> Iterator[Session]:
         """One consistent snapshot."""
-        with self._translating_outages(), Session(self._reader) as session:
+        with self._translating_outages(), _Session(self._reader) as session:
             yield session
 
     @contextmanager
@@ -102,8 +120,11 @@ class Database:
 
     @contextmanager
     def _transaction(self, engine: Engine) -> Iterator[Session]:
-        with self._translating_outages(), Session(engine, expire_on_commit=False) as session, session.begin():
+        with self._translating_outages(), _Session(engine, expire_on_commit=False) as session, session.begin():
             yield session
+            for statement, row in session.info.pop(_LAST, ()):
+                session.flush()
+                session.connection().execute(statement, row)
         journal.write_out(session)
 
     @contextmanager
@@ -203,9 +224,19 @@ def lock_daily_caps(session: Session) -> None:
         connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_CAPS_LOCK})")
 
 
-def upsert(session: Session, into: type[SQLModel]) -> Any:
-    """An INSERT that takes an ON CONFLICT clause, which both databases write in the same way."""
-    return import_module(f"sqlalchemy.dialects.{session.get_bind().dialect.name}").insert(into)
+def execute_last(session: Session, statement: Any, row: dict[str, Any]) -> None:
+    """Runs a statement at the end of a write transaction."""
+    session.info.setdefault(_LAST, []).append((statement, row))
+
+
+def upsert(session: Session, into: type[SQLModel], on_conflict: Callable[[Any], Any]) -> Any:
+    """An INSERT with the ON CONFLICT clause that the function adds. Both databases write it in the same way."""
+    return _upsert(session.get_bind().dialect.name, into, on_conflict)
+
+
+@cache
+def _upsert(dialect: str, into: type[SQLModel], on_conflict: Callable[[Any], Any]) -> Any:
+    return on_conflict(import_module(f"sqlalchemy.dialects.{dialect}").insert(into))
 
 
 def disable_idle_timeout(session: Session) -> None:

@@ -32,6 +32,7 @@ _LAST_SEQ = select(func.max(LedgerRow.seq)).where(_OF_RUN)
 _BY_ID = select(RunRow).where(RunRow.id == bindparam("id"))
 _SPENT = select(SpendRow.repo_key, SpendRow.usd).where(SpendRow.day == bindparam("day"))
 _IN_FLIGHT = select(AttemptRow.id, AttemptRow.budget_usd, RunRow.repo_key).join(RunRow)
+_CHECKPOINT = select(CheckpointRow.commit).filter_by(run_id=bindparam("run"), commit=bindparam("commit"))
 TURN_DIFF = "turn.diff"
 """The name of the log that has the diff of one maker's turn."""
 WHOLE_DIFF = "change.diff"
@@ -39,14 +40,14 @@ WHOLE_DIFF = "change.diff"
 
 
 @cache
-def _events() -> TypeAdapter[Event]:
+def event_adapter() -> TypeAdapter[Event]:
     return TypeAdapter(Event)
 
 
 def parse(stored: Mapping[str, Any]) -> Event:
     """Parses a stored entry. A damaged one becomes `Blocked`, so its run stops but can still be shown."""
     try:
-        return _events().validate_python(stored)
+        return event_adapter().validate_python(stored)
     except ValidationError:
         return Blocked(reason=Reason.INFRASTRUCTURE, message=_DAMAGED)
 
@@ -183,18 +184,20 @@ def put_logs(session: Session, attempt: AttemptRow, logs: Mapping[str, LogTail],
     if not logs:
         return
     same = {"run_id": attempt.run_id, "attempt_id": attempt.id, "task_id": attempt.task_id}
-    times = {"begun_at": attempt.created_at, "updated_at": time.time()}
+    times = {"begun_at": attempt.created_at, "updated_at": time.time(), "read_at": read_at}
     # In order, so that two writers cannot deadlock.
     rows = [
         {"name": name, "text": logs[name].text, "omitted": logs[name].omitted, **same, **times} for name in sorted(logs)
     ]
-    insert = upsert(session, LogRow)
-    statement = insert.on_conflict_do_update(
+    session.connection().execute(upsert(session, LogRow, _replace_older_log), rows)
+
+
+def _replace_older_log(insert: Any) -> Any:
+    return insert.on_conflict_do_update(
         index_elements=("run_id", "attempt_id", "name"),
         set_={name: insert.excluded[name] for name in ("text", "omitted", "updated_at")},
-        where=col(LogRow.updated_at) <= read_at,
+        where=col(LogRow.updated_at) <= bindparam("read_at"),
     )
-    session.connection().execute(statement, rows)
 
 
 def logs(session: Session, run_id: str, task_id: str | None = None) -> list[LogRow]:
@@ -214,12 +217,15 @@ def whole_diff(session: Session, run_id: str, history: History) -> str:
 def put_checkpoint(session: Session, run_id: str, saved: Checkpoint) -> None:
     """Needs no lock: if two attempts store the same commit at once, the first is kept."""
     row = {"run_id": run_id, "commit": saved.commit, "task_id": saved.task_id, "bases": list(saved.bases)}
-    session.execute(upsert(session, CheckpointRow).values(**row, pack=saved.pack).on_conflict_do_nothing())
+    session.connection().execute(upsert(session, CheckpointRow, _keep_first), {**row, "pack": saved.pack})
+
+
+def _keep_first(insert: Any) -> Any:
+    return insert.on_conflict_do_nothing()
 
 
 def has_checkpoint(session: Session, run_id: str, commit: str) -> bool:
-    found = select(CheckpointRow.commit).where(CheckpointRow.run_id == run_id, CheckpointRow.commit == commit)
-    return session.exec(found).first() is not None
+    return session.exec(_CHECKPOINT, params={"run": run_id, "commit": commit}).first() is not None
 
 
 def checkpoint(session: Session, run_id: str, commit: str) -> Checkpoint | None:

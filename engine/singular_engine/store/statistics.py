@@ -4,13 +4,14 @@ from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Any
 
-from sqlalchemy import event, func, select
+from sqlalchemy import func, select
 from sqlmodel import Session, col
 
 from singular_engine.model.run import Reason, Status
 from singular_engine.policy.budget import DAY
-from singular_engine.store.database import upsert
+from singular_engine.store.database import execute_last, upsert
 from singular_engine.store.tables import RunRow, SpendRow, TimingRow
 
 TRIAGED = (Reason.FLAKY, Reason.INHERITED, Reason.NOT_REPRODUCIBLE, Reason.CANNOT_RUN_HERE)
@@ -87,9 +88,10 @@ BOUNDS = (0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1800, 3600)
 
 def note_timing(session: Session, step: str, seconds: float) -> None:
     """All repositories share the row, so it is written, and thereby locked, only just before the commit."""
-    insert = upsert(session, TimingRow).values(
-        step=step, bucket=bisect_left(BOUNDS, seconds), attempts=1, seconds=seconds
-    )
-    added = {"attempts": TimingRow.attempts + 1, "seconds": TimingRow.seconds + seconds}
-    statement = insert.on_conflict_do_update(index_elements=("step", "bucket"), set_=added)
-    event.listen(session, "before_commit", lambda _: session.execute(statement), once=True)
+    row = {"step": step, "bucket": bisect_left(BOUNDS, seconds), "attempts": 1, "seconds": seconds}
+    execute_last(session, upsert(session, TimingRow, _add_timing), row)
+
+
+def _add_timing(insert: Any) -> Any:
+    added = {"attempts": TimingRow.attempts + 1, "seconds": TimingRow.seconds + insert.excluded.seconds}
+    return insert.on_conflict_do_update(index_elements=("step", "bucket"), set_=added)

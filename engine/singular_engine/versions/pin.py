@@ -1,6 +1,7 @@
 """Reads, writes and checks a repository's pin: the version of Singular that it asks for."""
 
 import re
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
@@ -13,6 +14,7 @@ _STAGES = {"dev": 0, "a": 1, "alpha": 1, "b": 2, "beta": 2, "rc": 3, "": 4, "pos
 _PARTS = re.compile(r"([0-9]+(?:\.[0-9]+)*)(?:[._-]?(dev|alpha|a|beta|b|rc|post)[._-]?([0-9]*))?|")
 
 
+@cache
 def running_version() -> str:
     return version("singular")
 

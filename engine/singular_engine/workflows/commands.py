@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from functools import cache
 
 from singular_engine.ecosystems.base import text_of
 from singular_engine.ecosystems.make import Rule, Targets, targets_made_by
@@ -137,19 +138,23 @@ def _patterns(table: str) -> Iterator[tuple[CommandRole, str]]:
         yield CommandRole[role], re.sub("|".join(_MACROS), lambda macro: _MACROS[macro[0]], pattern)
 
 
-_BY_COMMAND = [(role, re.compile(rf"(?:{each})(?:@\S+)?(?: |$)")) for role, each in _patterns(_COMMANDS)]
-_BY_NAME = [(role, re.compile(rf"(?<![a-z\d])(?:{each})(?![a-z\d])", re.I)) for role, each in _patterns(_NAMES)]
+@cache
+def _compiled(table: str, template: str) -> list[tuple[CommandRole, re.Pattern[str]]]:
+    """On first use, since that is slow and many runs read no workflow."""
+    return [(role, re.compile(template.format(each))) for role, each in _patterns(table)]
 
 
 def role_of_command(line: str) -> CommandRole | None:
     """`line` is a command's words, with a space between each two."""
-    role = next((role for role, pattern in _BY_COMMAND if pattern.match(line)), None)
+    patterns = _compiled(_COMMANDS, r"(?:{})(?:@\S+)?(?: |$)")
+    role = next((role for role, pattern in patterns if pattern.match(line)), None)
     return CommandRole.BUILD if role is CommandRole.PUBLISH and _DRY_RUN.search(line) else role
 
 
 def role_by_name(name: str) -> CommandRole | None:
     """What a task, a script or a job of this name usually does."""
-    return next((role for role, pattern in _BY_NAME if pattern.search(name[:200])), None)
+    patterns = _compiled(_NAMES, r"(?i)(?<![a-z\d])(?:{})(?![a-z\d])")
+    return next((role for role, pattern in patterns if pattern.search(name[:200])), None)
 
 
 _MAX_DEPTH = 5

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-import singular_bot.main  # noqa: F401 - registers the commands
+import singular_bot.cli  # noqa: F401 - registers the commands
 from singular_engine.cli.setup import TEMPLATE, TEMPLATE_PATH
 from singular_engine.config.policy import load_config
 from singular_engine.gates.detection import resolve_gate

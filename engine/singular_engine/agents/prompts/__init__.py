@@ -2,9 +2,9 @@
 
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from pathlib import Path
-
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from typing import TYPE_CHECKING
 
 from singular_engine.model.change import Rejection
 from singular_engine.model.discussion import Image, Post
@@ -22,6 +22,9 @@ from singular_engine.policy.scope import POLICY_FILES
 from singular_engine.policy.triage import targets
 from singular_engine.text import as_rendered, fenced
 
+if TYPE_CHECKING:
+    from jinja2 import Environment
+
 
 def _not_repeated_in(posts: Sequence[Post], guidance: Sequence[str]) -> list[Post]:
     """A maintainer's newest comments are guidance too, and are shown only as that."""
@@ -29,11 +32,21 @@ def _not_repeated_in(posts: Sequence[Post], guidance: Sequence[str]) -> list[Pos
     return [post for post in posts if not (post.can_write and f"\n\n{post.text}\n\n" in paragraphs)]
 
 
-_TEMPLATES = Environment(
-    loader=FileSystemLoader(Path(__file__).parent), undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
-)
-_TEMPLATES.filters |= {"fenced": fenced, "as_rendered": as_rendered, "quoted": shlex.quote}
-_TEMPLATES.filters["not_repeated_in"] = _not_repeated_in
+@cache
+def _templates() -> "Environment":
+    from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+    loader = FileSystemLoader(Path(__file__).parent)
+    templates = Environment(loader=loader, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    templates.filters |= {"fenced": fenced, "as_rendered": as_rendered, "quoted": shlex.quote}
+    templates.filters["not_repeated_in"] = _not_repeated_in
+    return templates
+
+
+def compile_templates(*names: str) -> None:
+    """Optional, since the first prompt would do it too."""
+    for name in names:
+        _templates().get_template(name)
 
 
 def for_maker(
@@ -111,7 +124,7 @@ def for_planning(facts: Facts, complaint: str, first_id: str) -> str:
 
 def for_images(images: Sequence[Image], folder: Path) -> str:
     """The last section of any role's prompt."""
-    return f"\n{_TEMPLATES.get_template('images.md').render(images=images, folder=folder).strip()}\n"
+    return f"\n{_templates().get_template('images.md').render(images=images, folder=folder).strip()}\n"
 
 
 def _guidance(history: History) -> Iterator[str]:
@@ -126,16 +139,20 @@ def _guidance(history: History) -> Iterator[str]:
 
 def _render(name: str, facts: Facts, **values: object) -> str:
     history = facts.history
-    text = _TEMPLATES.get_template(name).render(
-        spec=facts.spec,
-        recipe=facts.recipe,
-        first_round=facts.first_round,
-        gate=history.need(Prepared).gate,
-        ci_is_gate=history.last(CiGateChosen) is not None,
-        follow_up=history.last(FollowedUp),
-        threads=current_threads(facts.spec, history),
-        guidance=list(_guidance(history.request)),
-        merge=history.need(Prepared).merge,
-        **values,
+    text = (
+        _templates()
+        .get_template(name)
+        .render(
+            spec=facts.spec,
+            recipe=facts.recipe,
+            first_round=facts.first_round,
+            gate=history.need(Prepared).gate,
+            ci_is_gate=history.last(CiGateChosen) is not None,
+            follow_up=history.last(FollowedUp),
+            threads=current_threads(facts.spec, history),
+            guidance=list(_guidance(history.request)),
+            merge=history.need(Prepared).merge,
+            **values,
+        )
     )
     return f"{text.strip()}\n"
