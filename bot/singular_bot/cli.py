@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from singular_engine import importing
 from singular_engine.cli.app import HERE, App, AppHooks, Json, Repo, app
 from singular_engine.cli.app import invoke as invoke
 
@@ -38,7 +39,8 @@ AppHooks.doctor, AppHooks.controls = _doctor_app, _app_controls
 @app.command()
 def serve(host: Address = "127.0.0.1", port: Port = 8080) -> None:
     """Run the GitHub App. With no App configured, print the link that registers one."""
-    from singular_bot.app.commands import serve as command
+    with importing():
+        from singular_bot.app.commands import serve as command
 
     command.serve(host, port)
 
@@ -46,7 +48,8 @@ def serve(host: Address = "127.0.0.1", port: Port = 8080) -> None:
 @app.command()
 def console(host: Address = "127.0.0.1", port: Port = 8081, repo: Repo = HERE, of_app: App = False) -> None:
     """Serve the dashboard and the API for this repository's runs."""
-    from singular_bot.app.commands import serve as command
+    with importing():
+        from singular_bot.app.commands import serve as command
 
     command.console(repo, of_app, host, port)
 
@@ -54,7 +57,8 @@ def console(host: Address = "127.0.0.1", port: Port = 8081, repo: Repo = HERE, o
 @app.command(rich_help_panel=_HOSTS)
 def worker() -> None:
     """Run one more host for the App, on the PostgreSQL database that SINGULAR_DATABASE_URL names."""
-    from singular_bot.app.commands import serve as command
+    with importing():
+        from singular_bot.app.commands import serve as command
 
     command.work()
 

@@ -1,4 +1,5 @@
 import gc
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -7,11 +8,23 @@ YOUNG_OBJECTS = 50_000
 
 
 @contextmanager
+def without_highlighting() -> Iterator[None]:
+    """structlog, httpx and Mako load Pygments if they can, for output that we never show. It is slow and large."""
+    hidden = sys.modules.setdefault("pygments", None) is None  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        if hidden:
+            sys.modules.pop("pygments", None)
+
+
+@contextmanager
 def importing() -> Iterator[None]:
     """Keeps the garbage collector away from modules, which live as long as the process."""
     gc.disable()
     try:
-        yield
+        with without_highlighting():
+            yield
     finally:
         gc.freeze()
         gc.enable()

@@ -13,7 +13,7 @@ from urllib.parse import unquote_to_bytes
 import structlog
 from pydantic import BaseModel, Field, ValidationError
 from sqlalchemy.exc import SQLAlchemyError
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -26,11 +26,11 @@ BURST_SECONDS = 0.2
 ACKNOWLEDGEMENT = "Singular has this delivery."  # GitHub's log keeps it, so we can tell our answer from a relay's
 MAX_BODY_BYTES = 25 * 1024 * 1024
 MAX_UNVERIFIED_BYTES = 4 * MAX_BODY_BYTES  # over all requests, since a stranger can send a body too
-READ_SECONDS = 30  # GitHub itself has given up by then
 REFUSAL_SECONDS = 3600  # how long a refusal is shown
 
 _SAME_SECRET = "Set `SINGULAR_WEBHOOK_SECRET` to the App's webhook secret, and restart the server."
 _SIGNATURE = re.compile(r"sha256=([0-9a-fA-F]{64})")
+_ACCEPTED = Response(ACKNOWLEDGEMENT, 202)
 _GUID = re.compile(r"[!-~]{1,200}")
 
 log = structlog.get_logger()
@@ -171,7 +171,7 @@ class Webhook:
             log.warning("delivery refused", status=refusal.status, reason=str(refusal))
             self.last_refusal = refusal.after(self.last_refusal, time.time())
             return JSONResponse({"error": str(refusal)}, refusal.status)
-        return Response(ACKNOWLEDGEMENT, 202)
+        return _ACCEPTED
 
     async def _verified_body(self, request: Request) -> bytes:
         _limit(int(request.headers.get("content-length", 0)))
@@ -190,18 +190,19 @@ class Webhook:
         return body
 
     async def _read(self, request: Request) -> bytes:
-        body = bytearray()
+        """It needs no deadline, since the listener disconnects a slow client."""
+        body, more = bytearray(), True
         try:
-            async with asyncio.timeout(READ_SECONDS):
-                async for chunk in request.stream():
-                    body += chunk
-                    self._unverified += len(chunk)
-                    _limit(len(body))
-                    # A delivery of the usual size gets in even while large ones use up the limit.
-                    if self._unverified > MAX_UNVERIFIED_BYTES and len(body) > 256 * 1024:
-                        raise _Refused(503, "Too many large deliveries are arriving at once.")
-        except (TimeoutError, ClientDisconnect):
-            raise _Refused(408, "The body did not arrive whole.") from None
+            while more:
+                if (message := await request.receive())["type"] != "http.request":
+                    raise _Refused(408, "The body did not arrive whole.")
+                chunk, more = message.get("body", b""), message.get("more_body", False)
+                body += chunk
+                self._unverified += len(chunk)
+                _limit(len(body))
+                # A delivery of the usual size gets in even while large ones use up the limit.
+                if self._unverified > MAX_UNVERIFIED_BYTES and len(body) > 256 * 1024:
+                    raise _Refused(503, "Too many large deliveries are arriving at once.")
         finally:
             self._unverified -= len(body)
         return bytes(body)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -52,18 +52,19 @@ class TriggerContext:
     checks_read: dict[str, Results] = field(default_factory=dict)  # by commit; filled as they are read
     _known: dict[Any, object] = field(default_factory=dict, init=False)
 
-    def first_facts(self) -> Facts:
-        return Facts(self.repository.repo, self.sender, control.new_run_id(), self.asked_at)
+    def first_facts(self, **more: Any) -> Facts:
+        """They grow as this context reads more."""
+        return Facts(self.repository.repo, self.sender, control.new_run_id(), self.asked_at, known=self._known, **more)
 
     def decide(self, decision: Callable[[Facts], T], facts: Facts | None = None) -> T:
         """Calls the decision again and again, each time with the fact that it lacked. No fact is read twice."""
-        facts, readers = facts or self.first_facts(), self.readers()
+        facts = facts or self.first_facts()
         while True:
             try:
-                return decision(replace(facts, known={**facts.known, **self._known}))
+                return decision(facts)
             except MissingFact as missing:
                 question = missing.args
-            self._known[question] = readers[question[0]](*question[1:])
+            self._known[question] = self.readers()[question[0]](*question[1:])
 
     def readers(self) -> dict[Fact[..., Any], Callable[..., object]]:
         app, repository = self.app, self.repository

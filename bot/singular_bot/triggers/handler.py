@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterable
-from dataclasses import replace
 from functools import partial
 from itertools import product
 
@@ -85,8 +84,7 @@ class EventHandler:
             app, self._database, repository, installation_id, sender.login, delivery.guid, asked_at, event
         )
         was_polling = self._polling.pop(delivery.guid, None) is not None
-        facts = replace(
-            context.first_facts(),
+        facts = context.first_facts(
             waited_seconds=time.time() - delivery.received_at,
             checks_wait_seconds=self._checks_wait_seconds,
             seen_commit=event.seen_commit,

@@ -5,6 +5,7 @@ import errno
 import resource
 import socket
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -31,33 +32,38 @@ class _SlowClients:
     def __init__(self, seconds: float, max_connections: int) -> None:
         self._seconds, self._max_connections = seconds, max_connections
         self._open: set[asyncio.Transport] = set()
-        self._timers: dict[asyncio.Transport, asyncio.TimerHandle] = {}
+        self._waiting: dict[asyncio.Transport, tuple[float, int]] = {}  # the deadline, and the bytes unsent so far
+        self._timer: asyncio.TimerHandle | None = None  # one for all, since every request starts and ends a wait
 
     def add(self, transport: asyncio.Transport) -> None:
         self._open.add(transport)
         self.wait_for(transport)
         if len(self._open) > self._max_connections:
-            self._close(next(iter(self._timers)))
+            self._close(next(iter(self._waiting)))
 
     def remove(self, transport: asyncio.Transport) -> None:
         self._open.discard(transport)
         self.stop_waiting(transport)
 
     def wait_for(self, transport: asyncio.Transport) -> None:
-        if transport in self._open and transport not in self._timers:
-            later, unsent = asyncio.get_running_loop().call_later, transport.get_write_buffer_size()
-            self._timers[transport] = later(self._seconds, self._time_is_up, transport, unsent)
+        if transport in self._open and transport not in self._waiting:
+            self._waiting[transport] = time.monotonic() + self._seconds, transport.get_write_buffer_size()
+            self._timer = self._timer or asyncio.get_running_loop().call_later(self._seconds, self._close_overdue)
 
     def stop_waiting(self, transport: asyncio.Transport) -> None:
-        if timer := self._timers.pop(transport, None):
-            timer.cancel()
+        self._waiting.pop(transport, None)
 
-    def _time_is_up(self, transport: asyncio.Transport, unsent: int) -> None:
-        if transport.get_write_buffer_size() < unsent:  # it is reading a large answer over a slow line
-            self.stop_waiting(transport)
-            self.wait_for(transport)
-        else:
-            self._close(transport)
+    def _close_overdue(self) -> None:
+        for transport, (deadline, unsent) in list(self._waiting.items()):
+            if deadline > time.monotonic():
+                break
+            if transport.get_write_buffer_size() < unsent:  # it is reading a large answer over a slow line
+                self.stop_waiting(transport)
+                self.wait_for(transport)
+            else:
+                self._close(transport)
+        first = next(iter(self._waiting.values()), None)
+        self._timer = first and asyncio.get_running_loop().call_later(first[0] - time.monotonic(), self._close_overdue)
 
     def _close(self, transport: asyncio.Transport) -> None:
         self.remove(transport)

@@ -10,7 +10,7 @@ from singular_engine import YOUNG_OBJECTS, importing
 if __name__ == "__main__":
     gc.set_threshold(YOUNG_OBJECTS)
     with importing():
-        # structlog loads rich if it can, which takes a tenth of the start-up, for tracebacks that our log does not use.
+        # structlog would load the rest of rich too, for tracebacks that our log does not use.
         sys.modules["rich"] = None  # type: ignore[assignment]
         import structlog  # noqa: F401
 

@@ -15,13 +15,21 @@ from singular_engine.shim.files import SYSTEM_PATH, remove_tree
 
 _SMALL_ENTRIES, _SMALL_BYTES = 200, 1 << 20
 _CONVERSATIONS = tuple(each.state_folder for each in ADAPTERS.values() if each.state_folder)
+# Git's files for the checkouts, other repositories that were read, and our plugins for test runners.
+_MADE_AGAIN = (
+    "repo.git/worktrees",
+    "neighbours",
+    "attempts/prepare-*/owner",
+    "attempts/gate-*/reports-*/reporters",
+    "attempts/gate-*/reports-*/*.whl",
+)
 _REMOVE = 'rm -rf "$0" || { chmod -R u+rwX "$0"; rm -rf "$0"; }'
 
 
 def disposable(task: Path) -> list[Path]:
-    """A finished task's checkouts, and the large folders in its agents' homes, such as caches. Conversations stay."""
-    homes = task.glob("homes/*")
-    return [checkouts_folder(task), *(folder for home in homes for folder in _large_folders(home, ""))]
+    """What a finished task can make again, and the large folders in its agents' homes. Conversations stay."""
+    caches = (folder for home in task.glob("homes/*") for folder in _large_folders(home, ""))
+    return [checkouts_folder(task), *(path for pattern in _MADE_AGAIN for path in task.glob(pattern)), *caches]
 
 
 def _large_folders(home: Path, inside: str) -> Iterator[Path]:

@@ -1,5 +1,6 @@
 """Connections, transactions and migrations, with SQLite. `postgresql.py` does the same for several hosts."""
 
+import json
 import sqlite3
 import threading
 from collections import defaultdict
@@ -18,6 +19,7 @@ from sqlalchemy.exc import DBAPIError, InterfaceError, OperationalError
 from sqlalchemy.orm import class_mapper
 from sqlmodel import Session, SQLModel
 
+from singular_engine import without_highlighting
 from singular_engine.errors import ConfigurationError, SingularError
 from singular_engine.store import journal
 
@@ -29,6 +31,10 @@ _CAPS_LOCK = 0x53696E6743617073  # an advisory lock
 
 class DatabaseDownError(SingularError):
     """The database cannot be reached or written at the moment. The request itself was valid."""
+
+
+def compact_json(value: object) -> str:
+    return json.dumps(value, separators=(",", ":"))
 
 
 def is_outage(error: BaseException) -> bool:
@@ -149,6 +155,7 @@ class SQLite(Database):
             max_overflow=-1,
             pool_use_lifo=True,  # reuse one connection, as a write by another clears its page cache
             hide_parameters=True,
+            json_serializer=compact_json,
         )
         event.listen(engine, "connect", _configure)
         event.listen(engine, "begin", _begin)
@@ -205,8 +212,9 @@ class Migrations:
         return current != known[-1]
 
     def apply(self, database: Database) -> None:
-        from alembic import command
-        from alembic.config import Config
+        with without_highlighting():
+            from alembic import command
+            from alembic.config import Config
 
         config = Config()
         config.set_main_option("script_location", _literal(Path(__file__).parent / "alembic"))

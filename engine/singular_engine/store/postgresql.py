@@ -14,7 +14,7 @@ from sqlalchemy.engine import make_url
 from sqlalchemy.exc import DBAPIError
 from sqlmodel import Session
 
-from singular_engine.store.database import Database
+from singular_engine.store.database import Database, compact_json
 
 _WRITE_LOCK = 0x53696E67756C6172  # the advisory lock that a writer holds
 # The repository's lock comes first, so that a writer who waits for it does not delay the writers of everything.
@@ -32,7 +32,14 @@ class PostgreSQL(Database):
         """The server rolls back a writer that is silent for `longest_stall` seconds, so a frozen host blocks nobody."""
         given = make_url(url)
         address = given.set(drivername="postgresql+psycopg", query={**_TIMEOUTS, **given.query})
-        engine = create_engine(address, pool_size=8, max_overflow=-1, pool_pre_ping=True, hide_parameters=True)
+        engine = create_engine(
+            address,
+            pool_size=8,
+            max_overflow=-1,
+            pool_pre_ping=True,
+            hide_parameters=True,
+            json_serializer=compact_json,
+        )
         event.listen(engine, "connect", _configure)
         event.listen(engine, "begin", self._begin)
         super().__init__(engine, given.set(query={}).render_as_string())

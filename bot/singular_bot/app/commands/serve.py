@@ -1,5 +1,7 @@
 """`singular serve`, `singular worker`, and `singular console`, which has no webhook and no host of its own."""
 
+import ctypes
+import platform
 import signal
 import sys
 import threading
@@ -30,6 +32,7 @@ from singular_engine.views import terminal
 
 MIN_SAFE_TOKEN_LENGTH = 16
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+_M_ARENA_MAX = -8
 LOOK_SECONDS = 1
 
 
@@ -62,11 +65,18 @@ def _sign_in_message(server: Server, url: str) -> str:
 
 
 def _set_up() -> tuple[AppSettings, threading.Event]:
+    _share_heaps()
     settings = load_settings(AppSettings)
     if problem := Sandbox(settings).problem():
         raise ConfigurationError(problem)
     logs.set_up(settings)
     return settings, stop_on_signal()
+
+
+def _share_heaps() -> None:
+    """glibc gives threads heaps of their own, so that they need not wait for each other. Python's wait anyway."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 2)
 
 
 def _run(settings: AppSettings, worker: Worker, stop: threading.Event) -> None:
