@@ -24,6 +24,8 @@ def visible(text: str) -> str:
 
     A joiner or a selector stays where it is part of the spelling, as in Persian, Sinhala, Japanese names and emoji.
     """
+    if text.isascii() and text.isprintable():
+        return text
     text = _COLOURS.sub("", text).replace("\r\n", "\n")
     hidden = "".join(sorted(filter(_hidden, set(text))))
     if hidden.isascii():  # as in most logs, for which this is many times faster
