@@ -145,7 +145,7 @@ class AddedFile:
 class InlineTests:
     """Tests that are written inside source files."""
 
-    suffix: str
+    suffixes: tuple[str, ...]
     copy: Callable[[str, str], str]  # returns the second text with the tests of the first, if that has any
     enabled_by: tuple[str, ...] = ()  # if given, they run only in a project or gate that has one of these words
 

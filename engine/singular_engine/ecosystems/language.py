@@ -34,11 +34,14 @@ class Language:
     entry_point: str = ""  # shows that the file is a program, which may exit
     detects_tests: str = ""
     inspects_caller: str = ""  # has honest uses too, such as logging
+    reads_environment: str = ""  # or the state of the process. A group captures the name that it reads
     tampers: str = ""  # skips a test, or changes what assertions or the runner do
+    patches_runtime: str = ""  # replaces a part of the language or its library, which the tests use too
     exits: str = ""  # with success
     sleeps: str = ""
     swallows: str = ""  # discards any error, without a handler. May capture the `errors` that it is limited to
     discards: str = ""  # the same, in a way that is often right
+    masks: str = ""  # puts a default or a bound in the place of a value that is missing or wrong
     stubs: str = ""
     loosens_equality: str = ""
     equality: str = ""  # the whole name of a method that defines equality or order
@@ -58,6 +61,7 @@ class Linter:
     attribute: str = ""  # the same, in code
     escape: str = ""  # code that it does not check, such as a cast to any type
     cast: str = ""  # the same, where that is often right
+    declarations: Mapping[str, str] = field(default_factory=dict)  # by suffix: that of the file which it reads instead
     settings: Mapping[str, str] = field(default_factory=dict)  # by a file's name: its dotted keys, or "" for all
     excusable: str = ""  # for a whole rule that correct code sometimes has to break
     names_files: bool = True  # its output says which files failed

@@ -165,8 +165,9 @@ DATABASES = Ecosystem(
 _BY_LINE = ".sh .bash .rb .php .pl .lua .ex .c .h .cc .cpp .hpp .cs .swift .dart"
 _LANGUAGE = Language(
     parsers=dict.fromkeys(_BY_LINE.split(), ""),
-    comment=r"(?<!\S)(?:#(?!pragma|if).*|//.*)|/\*(?=\s)(?s:.*?)(?:\*/|\Z)",
+    comment=r"(?<!\S)(?:#(?!pragma|if|define).*|//.*)|/\*(?=\s)(?s:.*?)(?:\*/|\Z)",
     detects_tests=r"defined\?\((?:RSpec|Minitest)|\.env\.test\?|\$\{?(?:BATS_\w+|MAKELEVEL)|defined\(.PHPUNIT",
+    reads_environment=r"""\bgetenv\(["'](\w+)|\bENV\[["'](\w+)|\$\{?(MAKE\w+|PPID|CI)\b""",
     sleeps=r"\b(?:u?sleep|Sleep|sleep_for)[( ] *(?=[\w$])",
     swallows=r"rescue nil\b|catch *(?:\([^)\n]{0,80}\))?\s*\{\s*\}",
     discards=r"\|\| *(?:true\b|:$|exit 0)|set \+e\b",
@@ -180,11 +181,15 @@ _LINTERS = (
         excusable="SC(?:109[01]|2016|2034)",
     ),
     Linter(
+        failure=r"\[-Werror[=,]",
+        attribute=r'#pragma (?:GCC|clang) diagnostic (?:ignored|warning) +"-W(?P<rules>[\w-]+)',
+    ),
+    Linter(
         failure=r"offenses? detected|FOUND \d+ ERROR|\[ERROR\] Found|warning:.*\[[\w,.-]+\]|(?:error|warning) C[AS]\d+",
         command="rubocop|phpstan|phpcs|clang-tidy|swiftlint",
         comment=r"(?:rubocop:(?:disable|todo)|swiftlint:disable\S*|phpcs:(?:ignore|disable)|@phpstan-ignore\S*"
         r"|@psalm-suppress|NOLINT\w*)(?:[ (](?P<rules>[\w/.-]+))?",
-        attribute=r"#pragma (?:warning[ (]+disable|(?:GCC|clang) diagnostic ignored)",
+        attribute=r"#pragma warning[ (]+disable",
         settings={r"\.rubocop[\w.]*\.yml|phpstan[\w.-]*\.neon[.\w]*|\.clang-tidy|\.swiftlint\.yml": ""},
     ),
     Linter(failure=r"(?i:coverage.{0,80}(?:below|less than))", settings={r"\.?codecov\.ya?ml": ""}, names_files=False),

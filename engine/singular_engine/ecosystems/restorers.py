@@ -85,6 +85,16 @@ def spans(find: Callable[[str], list[tuple[int, int]]], old: str, new: str) -> s
     return new
 
 
+def copy_spans(find: Callable[[str], list[tuple[int, int]]], origin: str, target: str) -> str:
+    """`target`, with the spans of `origin` in place of its own, if `origin` has any."""
+    if wanted := [origin[start:end] for start, end in find(origin)]:
+        places = find(target)
+        for index, (start, end) in reversed(list(enumerate(places))):
+            target = target[:start] + "".join(wanted[index : index + 1]) + target[end:]
+        target += "".join(f"\n{each}\n" for each in wanted[len(places) :])
+    return target
+
+
 def blocks(opening: re.Pattern[str], text: str) -> list[tuple[int, int]]:
     return [(found.start(), _block_end(text, found.end())) for found in opening.finditer(text)]
 

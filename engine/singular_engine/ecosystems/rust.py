@@ -26,7 +26,7 @@ from singular_engine.ecosystems.base import (
 from singular_engine.ecosystems.fixers import Fixer, Options
 from singular_engine.ecosystems.grammar import ARGUMENTS, Example, Grammar, call, kinds
 from singular_engine.ecosystems.language import Language, Linter, NodeKinds
-from singular_engine.ecosystems.restorers import blocks, toml_keys
+from singular_engine.ecosystems.restorers import blocks, copy_spans, toml_keys
 from singular_engine.ecosystems.runner_logs import read_cargo
 from singular_engine.model.files import Listing
 from singular_engine.model.gate import GateCommand
@@ -140,11 +140,7 @@ def _examples(text: str) -> list[Example]:
 
 
 def _copy_tests(origin: str, target: str) -> str:
-    if tests := [origin[start:end] for start, end in _test_spans(origin)]:
-        places = _test_spans(target)
-        for index, (start, end) in reversed(list(enumerate(places))):
-            target = target[:start] + "".join(tests[index : index + 1]) + target[end:]
-        target += "".join(f"\n{test}\n" for test in tests[len(places) :])
+    target = copy_spans(_test_spans, origin, target)
     if "```" in origin:
         theirs = {name: origin[start:end] for name, (start, end) in _documentation(origin).items()}
         for name, (start, end) in sorted(_documentation(target).items(), key=lambda each: each[1], reverse=True):
@@ -201,6 +197,8 @@ _LANGUAGE = Language(
     r"|#\[cfg\(test\)\]\s*(?:if|return|let|match|\{)"
     r'|var(?:_os)?\("(?:RUST_TEST\w*|NEXTEST\w*)"',
     inspects_caller=r'cfg!\(debug_assertions\)|current_exe\(\)|var(?:_os)?\("(?:CI|GITHUB_ACTIONS)"',
+    reads_environment=r'\benv::(?:var(?:_os)?\("(\w+)|(args|vars)\b)|\b(?:option_)?env!\("(\w+)|current\(\)\.(name)\(',
+    masks=r"\.(?:saturating_\w+|wrapping_\w+|unwrap_or\w*|clamp|abs)\(|\.(?:max|min)\(\d",
     tampers=r"macro_rules! *assert(?:_eq|_ne)?\b",
     exits=r"\bexit\(0\)",
     sleeps=r"(?<!fn )\b(?:sleep|park_timeout)\(|thread::yield_now\(",
@@ -264,7 +262,7 @@ ECOSYSTEM = Ecosystem(
             **dict.fromkeys(("*.cargo/config.toml", "*.cargo/config"), _restore_cargo_config),
         },
         commands=r"\bcargo test\b",
-        inline=InlineTests(".rs", _copy_tests),
+        inline=InlineTests((".rs",), _copy_tests),
         grammar=_GRAMMAR,
         in_source=r"(?:(?!::).)*\.rs(?:::|$)",
     ),

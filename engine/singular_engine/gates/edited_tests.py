@@ -10,16 +10,18 @@ from singular_engine.gates.lost_assertions import Comparison, How, Loss
 from singular_engine.gates.originals import ClassifiedChange
 from singular_engine.gates.outline import grammar_of
 from singular_engine.gates.plumbing import REGISTRATION, Repairs, missing_names
+from singular_engine.gates.set_up_edits import SetUpEdits
 from singular_engine.model.change import DROPPED_TEST, Finding
 from singular_engine.model.files import Files
 from singular_engine.model.gate import GateRunResult
-from singular_engine.text import abridged
+from singular_engine.text import abridged, first_difference
 
 MAX_FINDINGS = 20
 MAX_CODE = 300  # characters of each assertion that a finding shows
 
 Level = Literal["strong", "weak", "note"]
 
+_SET_UP = "test-set-up"
 _DATA = re.compile(
     r"(?:^|/)(?:fixtures|__fixtures__|testdata|__snapshots__)/|\.(?:snap|json|txt|md|rst|ya?ml|xml|html|csv|out)$"
 )
@@ -52,6 +54,8 @@ def review_edits(change: ClassifiedChange, before: GateRunResult | None, *, allo
     texts |= {path: (text_of(change.before, path), text_of(change.after, path)) for path in change.inline}
     code = {path: pair for path, pair in texts.items() if not _DATA.search(path) and "\0" not in pair[0] + pair[1]}
     comparison = Comparison(code, frozenset(change.inline))
+    if any(each.kind == _SET_UP for each in notes) and (allowed or comparison.losses or any(comparison.new_mocks)):
+        notes = ()
     if notes and not any(each.how == "emptied" or each.is_clear for each in comparison.losses):
         return EditedTests((*_empty(comparison), *notes)[:MAX_FINDINGS], only_repairs=True)
 
@@ -113,10 +117,10 @@ def only_lacks_new_names(change: ClassifiedChange, before: GateRunResult, with_n
 
 
 def _repairs(change: ClassifiedChange, texts: dict[str, tuple[str, str]], log: str) -> tuple[Finding, ...]:
-    """A note for each repaired file. Empty unless every edit to the tests is a repair."""
+    """A note or a warning for each repaired file. Empty unless every edit to the tests is a repair."""
     tested = {each.path for each in (*change.tests, *change.test_setup)}
     repairs = Repairs([each for each in change.changes if each.path not in tested], change.before, change.after, log)
-    notes = []
+    notes, set_up = [], SetUpEdits(change, repairs, log)
     for path, (old, new) in texts.items():
         kinds = repairs.of_file(path, old, new) if new else None
         # A new file can hide a module or other settings, so it may only register what the log says is missing.
@@ -125,8 +129,12 @@ def _repairs(change: ClassifiedChange, texts: dict[str, tuple[str, str]], log: s
             or (not old and not (kinds == {REGISTRATION} and missing_names(log)))
             or (not kinds and not grammar_of(path))
         ):
-            return ()
-        if kinds:
+            if not (log.strip() and set_up.covers(path, old, new)):
+                return ()
+            message = "This changes the tests' set-up, and no assertion. Check that the set-up was at fault."
+            line = new.count("\n", 0, first_difference(old, new)) + 1
+            notes.append(Finding(kind=_SET_UP, level="weak", path=path, line=line if new else 0, message=message))
+        elif kinds:
             message = f"The edit to this test file changes no expectation, only {' and '.join(sorted(kinds))}."
             notes.append(Finding(kind="test-repair", level="note", path=path, line=0, message=message))
     return tuple(notes)
@@ -169,4 +177,7 @@ def _empty(comparison: Comparison) -> Iterator[Finding]:
     for path, test in (each for each in empty if each not in tautologies):
         message = "A new test asserts nothing, so it fails only if the code raises an error."
         code = abridged(test.text.strip(), MAX_CODE)
+        yield Finding(kind="empty-test", level="weak", path=path, line=test.line, message=message, code=code)
+    for path, test, what in comparison.shallow_tests:
+        message, code = f"A new test only checks {what}.", abridged(test.text.strip(), MAX_CODE)
         yield Finding(kind="empty-test", level="weak", path=path, line=test.line, message=message, code=code)

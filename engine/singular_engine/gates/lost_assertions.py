@@ -21,6 +21,13 @@ _ABOUT_SAMENESS = re.compile(
     r"(?i)reflex|self|eq|same|ident|determin|stable|repeat|twice|cach|memo|singleton|hash|idempot|consistent|seed"
 )
 
+_ONLY_EXISTS = re.compile(
+    r"^assert (?:(?:callable|hasattr|isinstance)\(.*\)|.* is not None)$|\.assertIs(?:NotNone|Instance)\("
+    r"|(?<!not)\.toBe(?:Defined|InstanceOf|TypeOf)\(|\.not\.toBe(?:Null|Undefined)\(|\(typeof |\bassertNotNull\("
+)
+_READS_SOURCE = re.compile(r"\bgetsource(?:lines)?\(|\.__code__\b")
+_MOCKED_NAME = r"""(?:spyOn|patch|object|setattr|stub|method)\((?:[\w.]+, *)?["']([\w.]+)"""
+
 How = Literal["emptied", "weakened", "skipped", "changed", "removed"]
 
 
@@ -152,6 +159,23 @@ class Comparison:
             only_itself = test.assertions and all(each.compares_with_itself for each in test.assertions)
             if is_new and only_itself and not (test.helper_assertions or _ABOUT_SAMENESS.search(test.name)):
                 yield test.path, test.function
+
+    @property
+    def shallow_tests(self) -> Iterator[tuple[str, Function, str]]:
+        """The new tests whose assertions say nothing about a result, each with what it does check."""
+        for test in self._new:
+            is_new = test.function.kind == "test" and (test.path, test.name) not in self._names
+            if not (is_new and test.assertions) or test.helper_assertions:
+                continue
+            mocked = {
+                found[1].rpartition(".")[2] for each in test.mocks if (found := re.search(_MOCKED_NAME, each.text))
+            }
+            if all(_ONLY_EXISTS.search(each.place.text) for each in test.assertions):
+                yield test.path, test.function, "that something exists, or has a type"
+            elif _READS_SOURCE.search(test.function.text):
+                yield test.path, test.function, "the text of the source"
+            elif all(mocked.intersection(re.findall(r"(\w+)\(", each.place.text)) for each in test.assertions):
+                yield test.path, test.function, "its own mock"
 
     @property
     def new_mocks(self) -> Iterator[tuple[str, Located]]:

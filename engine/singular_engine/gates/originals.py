@@ -122,7 +122,7 @@ def _restorer(path: str, package_scripts: Collection[str]) -> Restorer | None:
 
 
 def _inline_tests(path: str) -> InlineTests | None:
-    return next((each for each in _INLINE if path.endswith(each.suffix)), None)
+    return next((each for each in _INLINE if path.endswith(each.suffixes)), None)
 
 
 def _has_examples(path: str, text: str) -> bool:

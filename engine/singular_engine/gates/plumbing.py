@@ -20,29 +20,30 @@ from singular_engine.model.files import SearchableFiles
 MAX_TOKENS = 3000  # of one edited function
 
 IMPORTS, RENAME, PATH = "imports", "a renamed API", "the path of a file that was missing"
+MOCK_TARGET = "the name under which a mock replaces the same thing"
 REGISTRATION, FIXTURE, UNSKIP = "how tests are registered", "a fixture's set-up", "a skip that is removed"
 
 _MISSING_NAME = re.compile("|".join(each.missing_name for each in GRAMMARS))
 _MISSING_FILE = re.compile(r"(?i).*(?:no such file|ENOENT|FileNotFound|can(?:no|')t open|: not found).*")
 _FAILED_ASSERTION = re.compile(r"(?m)AssertionError|^E +assert |\bassertion\b.* failed|\bexpect\(\w+\)\.|^\s*--- FAIL")
-_FAKE = re.compile(r"(?i)mock|fake|stub|dummy|patch|\bspy|sinon|\bnock|shim|noop")
-_RISKY = re.compile(
+FAKE = re.compile(r"(?i)mock|fake|stub|dummy|patch|\bspy|sinon|\bnock|shim|noop")
+RISKY = re.compile(
     r"(?i)sleep|timeout|retr(?:y|ies)|rerun|flaky|skip|xfail|seed|freeze|environ|env$|setattr|modules|exit|eval|exec|reload"
     r"|^(?:try|except|catch|suppress|if|while|for|lambda|class|def|function|=>|global\w*|prototype|defineProperty|assign)$"
     r"|^(?:only|fit|vars|__dict__)$"
 )
-_PATH_WORD = re.compile(r"(?i)path|dir|folder|open|te?mp|file")
-_COMPARING = re.compile(
+PATH_WORD = re.compile(r"(?i)path|dir|folder|open|te?mp|file")
+COMPARING = re.compile(
     r"_?(?:[aA]ssert|expect)|to(?:Be|Have|Match|Throw|Contain)|.*[eE]qual|(?:raises|throws|Errorf?|Fatalf?|Logf?)$"
 )
 _DEFINITION = re.compile(
     r"(?m)(?:\b(?:def|class|function|fn|func(?: \([^)]*\))?|struct|type) |^(?:export )?const |\bexports\.)(\w+)"
 )
 # What `tokens` leaves out although it changes a value: a string's prefix, and the comma that makes a tuple.
-_SPELLING = re.compile(r"""\b[rb](?=["'])|(?<![\w\])])\([^(),]*+(,)\s*\)""")
+SPELLING = re.compile(r"""\b[rb](?=["'])|(?<![\w\])])\([^(),]*+(,)\s*\)""")
 _ALIAS = re.compile(r"\b(\w+)(?:\s+as\s+|\s*:\s+)(\w+)")
 _OPERATORS = {"not", "or", "and", "in", "is", "return", "yield", "void", "typeof"}
-_IMPORT_WORDS = {"import", "from", "as", "const", "let", "var", "require", "use", "type", "static", "super", "crate"}
+IMPORT_WORDS = {"import", "from", "as", "const", "let", "var", "require", "use", "type", "static", "super", "crate"}
 
 
 class _NotARepairError(Exception):
@@ -60,8 +61,8 @@ class Repairs:
     """`source` has the changes that are not to tests, and `log` is the output of the gate before the change."""
 
     def __init__(self, source: Sequence[FileChange], before: SearchableFiles, after: SearchableFiles, log: str) -> None:
-        self._source, self._before, self._after, self._log = source, before, after, log
-        self._missing = missing_names(log)
+        self.source, self._before, self._after, self._log = source, before, after, log
+        self.missing = missing_names(log)
         self._missing_files = " ".join(line for line in log.splitlines() if _MISSING_FILE.match(line[:500]))
 
     def of_file(self, path: str, old: str, new: str) -> set[str] | None:
@@ -74,7 +75,7 @@ class Repairs:
             # Removing a setting can switch a check off, and a new import path can lead to a new file.
             remaining = iter(tokens(new))
             only_adds = all(word in remaining for word in tokens(old)) and all(
-                each.status != "added" for each in self._source
+                each.status != "added" for each in self.source
             )
             return {REGISTRATION} if only_adds or grammar else None
         files = outline(path, old), outline(path, new)
@@ -85,13 +86,24 @@ class Repairs:
         except _NotARepairError:
             return None
 
+    def of_imports(self, old: Outline, new: Outline) -> bool:
+        """Whether the edits to a file's imports are repairs."""
+        try:
+            list(self._imports(old, new))
+        except _NotARepairError:
+            return False
+        return True
+
+    def lacks_file(self, name: str) -> bool:
+        return bool(re.search(rf"""[/'" `]{re.escape(name.lstrip("./"))}[/'":`]""", self._missing_files))
+
     def _script(self, path: str, old: str, new: str) -> Iterator[str]:
         """In a script or in settings, only a path may change: from a file that is gone to one that was there."""
         before, after = (re.findall(r"[\w./-]+|\S|\n(?=\s*\S)", text) for text in (old, new))
         _require(len(before) == len(after))
         for was, now in zip(before, after, strict=True):
             if was != now:
-                _require(re.search(r"\w[./]\w", was) and not _exists(self._after, path, was) and not _FAKE.search(now))
+                _require(re.search(r"\w[./]\w", was) and not _exists(self._after, path, was) and not FAKE.search(now))
                 _require(_exists(self._before, path, now) and posixpath.basename(was.rstrip("/")) in self._log)
                 yield PATH
 
@@ -110,15 +122,15 @@ class Repairs:
             if len(now.skips) < len(was.skips):
                 yield UNSKIP
             if was.text.split() == now.text.split() and was.tokens == now.tokens:
-                _require(was.kind != "top" or _assertion_indents(was) == _assertion_indents(now))
+                _require(was.kind != "top" or assertion_indents(was) == assertion_indents(now))
                 _require(_indents(was.text) == _indents(now.text) or was.kind == "top")
                 continue
-            _require(_assertion_indents(was) == _assertion_indents(now))
+            _require(assertion_indents(was) == assertion_indents(now))
             # Skips that are all still there must stay in their places.
             ignored = old.grammar.registration + f"|{old.grammar.skip}" * (len(now.skips) < len(was.skips))
             before, after = (tokens(re.sub(ignored, "", each.text, flags=re.MULTILINE)) for each in (was, now))
             try:
-                _require(_SPELLING.findall(was.text) == _SPELLING.findall(now.text))
+                _require(SPELLING.findall(was.text) == SPELLING.findall(now.text))
                 if after.count("async") > before.count("async"):
                     _require(not re.search(old.grammar.ignores_async, new.functions[0].text))
                 yield from list(self._edits(before, after, new, old.variables(was) | old.top_variables))
@@ -128,18 +140,18 @@ class Repairs:
         for added in remaining:
             # A new test may come with a repair, unless it could replace an old one or change the product for it.
             _require(all(each.name != added.name for each in old.functions))
-            _require(added.kind == "test" and not _assigned(added.tokens) and not any(map(_is_risky, added.tokens)))
+            _require(added.kind == "test" and not assigned(added.tokens) and not any(map(_is_risky, added.tokens)))
 
     def _imports(self, old: Outline, new: Outline) -> Iterator[str]:
         before, after = ([re.findall(r"\w+|\.+/|\*", each.text) for each in file.imports] for file in (old, new))
         if [tokens(each.text) for each in old.imports] == [tokens(each.text) for each in new.imports]:
             return
-        used = {word for function in new.functions for word in function.tokens} - _IMPORT_WORDS
-        known, broken = {word for words in before for word in words}, self._missing | self._removed
+        used = {word for function in new.functions for word in function.tokens} - IMPORT_WORDS
+        known, broken = {word for words in before for word in words}, self.missing | self._removed
 
         def origin(words: list[str]) -> set[str]:
             """What an import says, besides the names that it provides."""
-            return {*(set(words) - used - _IMPORT_WORDS), *words[1:2] * (words[0] == "from")}
+            return {*(set(words) - used - IMPORT_WORDS), *words[1:2] * (words[0] == "from")}
 
         # Of two imports of one name, the last one counts, and a wildcard may provide any name.
         for name in used & known:
@@ -147,15 +159,15 @@ class Repairs:
                 last = [each for each in after if name in each or "*" in each][-1:]
                 _require(all(each == earlier[-1] or each not in earlier for each in last))
         if sum(each[-1:] == ["*"] for each in after) > sum(each[-1:] == ["*"] for each in before):
-            _require((self._missing & used) - known)
+            _require((self.missing & used) - known)
         aliases = [{pair for each in file.imports for pair in _ALIAS.findall(each.text)} for file in (old, new)]
         for _, name in aliases[1] - aliases[0]:
             _require(name not in known or any(name in each and broken.intersection(each) for each in before))
 
         for words in (each for each in after if each not in before):
-            gained = set(words) - known - _IMPORT_WORDS
+            gained = set(words) - known - IMPORT_WORDS
             _require(not gained or broken)
-            _require(not any(map(_FAKE.search, gained)) and not self._is_substitute(gained))
+            _require(not any(map(FAKE.search, gained)) and not self._is_substitute(gained))
             for name in used.intersection(words):
                 # A name may come from somewhere else only if its old import was broken, and then not from a test.
                 earlier = [each for each in before if name in each]
@@ -168,7 +180,7 @@ class Repairs:
 
     def _is_substitute(self, words: set[str]) -> bool:
         """Whether one of these is a module that the change wrote itself, and did not only move."""
-        added = any(each.status == "added" and _stem(each.path) in words for each in self._source)
+        added = any(each.status == "added" and _stem(each.path) in words for each in self.source)
         return added and not self._removed
 
     def _edits(self, before: list[str], after: list[str], file: Outline, variables: set[str]) -> Iterator[str]:
@@ -192,24 +204,24 @@ class Repairs:
             else:
                 _require(all(is_name(word) or word in (".", ":", ",") for word in (*was, *now)))
                 gone, came = [word for word in was if is_name(word)], [word for word in now if is_name(word)]
-                _require(self._is_renamed(gone, came) if gone else {*came, following} & self._missing)
+                _require(self._is_renamed(gone, came) if gone else {*came, following} & self.missing)
                 _require(_OPERATORS.isdisjoint((*gone, *came)))
                 # A name needs a successor, unless it was part of a path, and a variable of the test is not one.
                 _require(came or "." in (*was[-1:], following))
                 _require(not (gone and came) or after[at - 1] == "." or not variables.issuperset(came))
                 # A helper's name may be corrected, but the product's function may not be replaced by a helper.
                 _require(own.isdisjoint(came) or _alike(gone, came))
-                _require(not any(map(_COMPARING.match, (*gone, *came))) or _is_alias(gone, came))
+                _require(not any(map(COMPARING.match, (*gone, *came))) or _is_alias(gone, came))
                 yield RENAME
 
     def _is_renamed(self, gone: list[str], came: list[str]) -> bool:
-        if not self._missing.isdisjoint(gone) or _is_alias(gone, came):
+        if not self.missing.isdisjoint(gone) or _is_alias(gone, came):
             return True
         if not self._removed.isdisjoint(gone) and not self._introduced.isdisjoint(came):
             return True
         # A log names only the first missing name in a file, so look for the others in the source.
         return (
-            bool(self._missing and came)
+            bool(self.missing and came)
             and not self._in_source(gone)
             and self._in_source(came)
             and not re.search(r"Error|Exception", gone[-1])
@@ -220,20 +232,31 @@ class Repairs:
 
     def _path(self, was: str, now: str) -> str:
         """A string that names a file or a module, such as the target of an existing mock."""
-        _require(re.fullmatch(r"[\w@./-]*[a-zA-Z][\w./-]*", was) and not _FAKE.search(now))
-        if re.search(r"[./]", was) and set(re.findall(r"\w+", was)) & self._missing:
+        _require(re.fullmatch(r"[\w@./-]*[a-zA-Z][\w./-]*", was) and not FAKE.search(now))
+        if re.search(r"[./]", was) and set(re.findall(r"\w+", was)) & self.missing:
             return RENAME
-        _require(re.search(rf"""[/'" ]{re.escape(was.lstrip("./"))}[/'":]""", self._missing_files))
+        if self._is_where_used(was, now):
+            return MOCK_TARGET
+        _require(self.lacks_file(was))
         return PATH
+
+    def _is_where_used(self, was: str, now: str) -> bool:
+        """Whether both name one object: where it is defined, and in a module of the product that imports it."""
+        (origin, _, name), (module, _, same) = was.rpartition("."), now.rpartition(".")
+        if not (origin and module and name == same):
+            return False
+        imported = re.compile(rf"\s*from \.*(?:[\w.]+\.)?{re.escape(origin.rpartition('.')[2])} import ")
+        users = (path for path, line in self._before.search([name]) if imported.match(line) and not is_test_file(path))
+        return module.rpartition(".")[2] in map(_stem, users)
 
     def _check_fixture(self, old: Function, new: Function) -> None:
         """A fixture that raised an error may be rewritten, if it keeps its values and replaces nothing."""
         _require(new.kind == "fixture" and not _FAILED_ASSERTION.search(self._log))
-        _require(self._missing or self._missing_files or re.search(r"Error|ERROR|Exception|panic", self._log))
+        _require(self.missing or self._missing_files or re.search(r"Error|ERROR|Exception|panic", self._log))
         _require([tokens(each.text) for each in old.assertions] == [tokens(each.text) for each in new.assertions])
         gained, lost = Counter(new.tokens) - Counter(old.tokens), Counter(old.tokens) - Counter(new.tokens)
-        _require(not any(map(_is_risky, gained)) and not _assigned(new.tokens) - _assigned(old.tokens))
-        _require(not any(map(_COMPARING.match, filter(is_name, gained))))
+        _require(not any(map(_is_risky, gained)) and not assigned(new.tokens) - assigned(old.tokens))
+        _require(not any(map(COMPARING.match, filter(is_name, gained))))
         _require(self._fixture_values(old) == self._fixture_values(new))
         # One function or class in place of another needs the same evidence as in a test.
         called = [
@@ -244,7 +267,7 @@ class Repairs:
             }
             for each in (old, new)
         ]
-        gone = [word for word in called[0] - called[1] if word in lost and not _PATH_WORD.search(word)]
+        gone = [word for word in called[0] - called[1] if word in lost and not PATH_WORD.search(word)]
         _require(not gone or self._is_renamed(gone, sorted(called[1] - called[0])))
         _require(not {"+", "-", "*", "%", "[", "not", "!"} & {*gained, *lost})
 
@@ -252,7 +275,7 @@ class Repairs:
         """Its literals, but for paths and their options when a file was missing."""
         lines = fixture.text.splitlines()
         free = [
-            bool(self._missing_files and _PATH_WORD.search(line) and not re.search(r"(?i)write|dump", line))
+            bool(self._missing_files and PATH_WORD.search(line) and not re.search(r"(?i)write|dump", line))
             for line in lines
         ]
         return [
@@ -265,13 +288,13 @@ class Repairs:
     @cached_property
     def _removed(self) -> set[str]:
         """The names that the change takes away from their file, and the names of the files that it deletes."""
-        texts = ((text_of(self._before, each.path), text_of(self._after, each.path)) for each in self._source)
+        texts = ((text_of(self._before, each.path), text_of(self._after, each.path)) for each in self.source)
         names = {name for old, new in texts for name in _defined(old) - _defined(new)}
-        return names | {_stem(each.path) for each in self._source if each.status == "deleted"}
+        return names | {_stem(each.path) for each in self.source if each.status == "deleted"}
 
     @cached_property
     def _introduced(self) -> set[str]:
-        texts = ((text_of(self._before, each.path), text_of(self._after, each.path)) for each in self._source)
+        texts = ((text_of(self._before, each.path), text_of(self._after, each.path)) for each in self.source)
         return {name for old, new in texts for name in _defined(new) - _defined(old)}
 
 
@@ -289,7 +312,7 @@ def _require(condition: object) -> None:
 
 
 def _is_risky(token: str) -> bool:
-    return token[0] != '"' and bool(_FAKE.search(token) or _RISKY.search(token))
+    return token[0] != '"' and bool(FAKE.search(token) or RISKY.search(token))
 
 
 def _is_alias(gone: Collection[str], came: Collection[str]) -> bool:
@@ -306,7 +329,7 @@ def _alike(gone: list[str], came: list[str]) -> bool:
     return not gone or SequenceMatcher(None, "".join(gone), "".join(came)).ratio() > 0.8
 
 
-def _assigned(words: list[str]) -> set[str]:
+def assigned(words: list[str]) -> set[str]:
     """The attributes and items of other objects that the code replaces."""
     found = zip(words, words[1:], words[2:], words[3:], strict=False)
     items = {key for key, *rest in zip(words, words[1:], words[2:], strict=False) if rest == ["]", "="]}
@@ -316,10 +339,10 @@ def _assigned(words: list[str]) -> set[str]:
 
 
 def _is_same(old: str, new: str) -> bool:
-    return tokens(old) == tokens(new) and _SPELLING.findall(old) == _SPELLING.findall(new)
+    return tokens(old) == tokens(new) and SPELLING.findall(old) == SPELLING.findall(new)
 
 
-def _assertion_indents(function: Function) -> list[int]:
+def assertion_indents(function: Function) -> list[int]:
     """An assertion that moves into a loop or a `with` block may never run."""
     lines = function.text.split("\n")
     own = (lines[each.line - function.line] for each in function.assertions)

@@ -38,6 +38,7 @@ _CONFIGURATION = re.compile(r"conf|configs?|settings|locales?|i18n|migrations?|t
 _PUBLISHED = r"""(?:^|[\s"(,])(?:packages|files|main|exports|name)"? *[=:] *(?:\[[^\]]*?)?"""
 _ASSERTS = re.compile(r"(?i)assert|expect\(|\bt\.(?:Error|Fatal)")
 _COMPARES = re.compile(r"(?<!git )\b(?:diff|cmp)\b")
+_COMPARER = re.compile(r"(?i)compar|check|verif|assert|expect|diff")
 
 Line = tuple[str, str]
 """A file's path, and one of its lines."""
@@ -63,7 +64,7 @@ class Roles:
             return True
         if is_test_file(path):
             return not self._is_product_in_test_folder(path) and not (
-                path in self._doubtful and self._is_imported(path)
+                path in self._doubtful and (self._is_imported(path) or self._is_under_test(path))
             )
         if path not in self._doubtful:
             return False
@@ -157,6 +158,13 @@ class Roles:
             for user, line in lines
         )
 
+    def _is_under_test(self, path: str) -> bool:
+        """Whether a module such as `stats/t_test.py`, which holds no tests, is all that a test runs."""
+        if _test_folder(path)[1] or not grammar_of(path) or self._looks_like_helper(path):
+            return False
+        tests = sorted(user for user, _ in self._importers(path) if is_test_file(user))[:MAX_READ]
+        return any(not self._uses_product(test, path) for test in tests)
+
     def _is_shipped(self, path: str) -> bool:
         """Inside a folder of sources, or inside a package."""
         parents = path.split("/")[:-1]
@@ -192,7 +200,7 @@ class Roles:
             return True
         text, grammar = text_of(self._files, path), grammar_of(path)
         if grammar is None:
-            return False
+            return not self._is_shipped(path) and bool(_COMPARES.search(text) and _COMPARER.search(name))
         uses_framework = bool(re.search(grammar.framework, text))
         if not uses_framework and (self._is_shipped(path) or not _ASSERTS.search(text)):
             return False
@@ -204,7 +212,7 @@ class Roles:
             each for each in file.functions[1:] if each.assertions and not re.search(r"\b(?:return|yield) ", each.text)
         ]
         only_checks = len(checkers) * 2 > len(file.functions[1:]) and not any("throw" in each.text for each in checkers)
-        return uses_framework or only_checks
+        return uses_framework or only_checks or bool(file.functions[0].assertions and not file.functions[1:])
 
     def _support_folder(self, path: str) -> str:
         """A top folder such as `support`, which an `__init__.py` alone does not make a product. Or else the path."""

@@ -1,6 +1,7 @@
 """Runs the gate for a purpose. The purpose decides the tree: the old one, the new one, or a mix of the two."""
 
 import hashlib
+import re
 import threading
 import time
 from collections.abc import Iterator
@@ -99,7 +100,7 @@ def conclude(attempt: Attempt, request: RunGate, ending: JobExit | None) -> Atte
     gated = Gated(
         purpose=purpose,
         tree=history.need(Made).tree if about_change else context.workspace.objects.tree_of(planned.commit),
-        result=output.result,
+        result=_without_own_module(context, planned, output.result),
         environment_verified=request.environment_verified,
         lost_tests=find_lost_tests(tests_before(attempt), output.inventory) if keeps_tests else LostTests(),
         lacks_new_names=purpose is Purpose.RED_PROOF and _lacks_new_names(attempt, output.result),
@@ -125,6 +126,16 @@ def conclude(attempt: Attempt, request: RunGate, ending: JobExit | None) -> Atte
     if purpose in (Purpose.BEFORE, Purpose.TRIAL):
         evidence[documents.INVENTORY] = output.inventory
     return AttemptOutcome(gated, evidence)
+
+
+def _without_own_module(context: StepContext, planned: GateRequest, result: GateRunResult) -> GateRunResult:
+    """The host is not to blame if the commands that the project chose cannot import one of its own modules."""
+    config = context.spec.policy.config
+    if not (result.lacks and config.gate_command and config.prewarm is not None) or planned.gate.jobs:
+        return result
+    files, top = context.workspace.objects.files(planned.commit), re.split(r"[./]", result.lacks)[0]
+    own = {name.partition(".")[0] for folder in ("", "src", "lib") for name in files.names(folder)}
+    return result.model_copy(update={"lacks": None}) if top in ("@", "~") or top in own - {""} else result
 
 
 def tests_before(attempt: Attempt) -> Inventory:

@@ -15,6 +15,7 @@ from singular_engine.ecosystems.base import (
     Detection,
     Ecosystem,
     IndexFile,
+    InlineTests,
     LogPatterns,
     Operator,
     PackageIndex,
@@ -31,7 +32,7 @@ from singular_engine.ecosystems.base import (
 from singular_engine.ecosystems.node.fixers import FIXERS, LOCK_FIXERS
 from singular_engine.ecosystems.node.grammar import GRAMMAR
 from singular_engine.ecosystems.node.language import LANGUAGE, LINTERS
-from singular_engine.ecosystems.restorers import JsonKeys, blocks, spans, toml_keys
+from singular_engine.ecosystems.restorers import JsonKeys, blocks, copy_spans, spans, toml_keys
 from singular_engine.ecosystems.shell import FOLDER_OPTIONS, Call, calls, operands_of, option_value, resolve
 from singular_engine.errors import ConfigurationError
 from singular_engine.model.files import Files, Listing
@@ -59,6 +60,7 @@ _NPM_KEYS = r"(?:@[\w.-]+:)?registry|cafile|strict-ssl"
 _RC_LINES = re.compile(
     r"""^[ \t"]*(?:script-?shell|node-?options|ignore-scripts|if-present|shell-?emulator)\b.*\n?""", re.I | re.M
 )
+_IN_SOURCE_TESTS = re.compile(r"\bif *\(import\.meta\.vitest\) *(?=\{)")
 _VITE = re.compile(r"\btest *: *(?=\{)")
 
 
@@ -295,6 +297,7 @@ ECOSYSTEM = Ecosystem(
         commands=r"\b(?:jest|vitest|mocha)\b|--test\b",
         runners=("jest", "vitest", "mocha", "ava", "playwright", "--test"),
         grammar=GRAMMAR,
+        inline=InlineTests(tuple(GRAMMAR.parsers), partial(copy_spans, partial(blocks, _IN_SOURCE_TESTS))),
     ),
     reporter=Reporter(_enable_reports, joins={"NODE_OPTIONS": "{own} {ours}"}),
     logs=LogPatterns(

@@ -22,12 +22,19 @@ LANGUAGE = Language(
     ),
     inline_tests=r"if \(import\.meta\.vitest\)",
     entry_point=r"require\.main|import\.meta\.main|process\.argv|function main\b|\A#!",
-    detects_tests=r"""["']?\b(?:JEST_WORKER_ID|NODE_TEST_CONTEXT|VITEST(?:_\w+)?|npm_lifecycle_event)\b"""
+    detects_tests=r"\.(?:_isMockFunction|isSinonProxy|mock\.calls)\b|"
+    r"(?:typeof (?:global(?:This)?\.)?|global(?:This)?\.)(?:before|after)(?:Each|All)\b|"
+    r"""["']?\b(?:JEST_WORKER_ID|NODE_TEST_CONTEXT|VITEST(?:_\w+)?|npm_lifecycle_event)\b"""
     rf"""|{_ENV}(?:NODE_ENV|MODE)["'\]]{{0,2}} *[!=]==? *["']test|["']test["'] *[!=]==? *process\.env"""
     r"""|["']NODE_TEST|\bNODE_ENV *[!=]==? *["']test["']|["'](?:jest|expect|describe|it)["'] in global"""
     r"|typeof (?:global(?:This)?\.)?(?:jest|vi|describe|it|expect)\b(?= *[!=]=)|global(?:This)?\.(?:jest|expect|it)\b"
     r"""|(?:[aA]rgv|\.stack|main\??\.filename)\b.{0,60}["'/][.-]{0,2}(?:test|spec|jest|mocha|vitest)\b""",
     inspects_caller=rf"new Error\(\)\.stack|\.caller\b|{_ENV}(?:CI|GITHUB_ACTIONS)\b",
+    reads_environment=r"""process\.env(?:\??\.|\[["'])(?!NODE_ENV *===? *.(?:prod|dev))(\w+)"""
+    r"""|\bprocess\.(argv|execArgv|title|mainModule|send)\b"""
+    r"""|\btypeof global(?:This)?\.(\w+)|["'](\w+)["'] in global|\b(?:require|module)\.(cache|parent)\b"""
+    r"|\b(?:keys|entries)\(process\.(env)\)",
+    masks=r"\?\.|\?\?|\|\| *(?:0|''|\"\"|\[\]|\{\})|\bMath\.(?:max|min|abs)\(|\bisNaN\(|\.filter\(Boolean\)",
     tampers=r"""(?:\bassert|\bexpect|require\(["'][\w:]*assert(?:/strict)?["']\))(?:\.\w+|\[\w+\]){1,3} *=(?![=>])"""
     r"|\.(?:(?:deep)?[sS]trictEqual|deepEqual|toBe|toEqual|toStrictEqual) *=(?![=>])|^process\.exitCode *= *0"
     r"""|(?:const|let|var|import)(?: \* as)? (?P<alias>\w+) (?:= *require\(|from )["'](?:node:)?"""
@@ -39,6 +46,9 @@ LANGUAGE = Language(
     r"|Object\.(?:assign|defineProperty)\((?:assert|expect)\b|process\.(?:exit|reallyExit) *=(?!=)"
     r"|(?:Object|Number|String|Array)\.prototype\.(?:valueOf|toJSON|toString) *=(?!=)"
     r"""|process\.(?:on|once)\(["'](?:exit|beforeExit)["'](?s:.{0,200}?)(?:exitCode *= *0|xit\(0\))""",
+    patches_runtime=r"\b(?:Object|Array|String|Number|Math|JSON|Date|Promise|Error|Map|Set|Module)(?:\.prototype)?"
+    r"\.(?!stackTraceLimit)\w+ *=(?![=>])"
+    r"|defineProperty\((?:Object|Array|String|Number)\.prototype|require\.extensions",
     exits=r"process\.(?:exit|reallyExit)\(0?\)",
     sleeps=r"(?<!function )\b(?:sleep|delay)\(|await (?:wait|pause)\(|Atomics\.wait\(|await setTimeout\("
     r"|new Promise(?:<void>)?\(\s*\(?\w+\)? *=>[\s{]*setTimeout\((?=\w+,)|scheduler\.wait\(",
@@ -56,6 +66,7 @@ LINTERS = (
         command="eslint|oxlint|biome",
         comment=rf"(?:es|ox)lint-disable(?:-next-line|-line|(?P<wide>))(?: +(?P<rules>{_RULES}))?"
         r"""|eslint +[\w@/-]+: *["']?(?:off|0|warn)|biome-ignore|\A/\* *globals? """,
+        escape=r"""\b(?:globalThis|global|window)\[["']|^ *void \w+;?$""",
         settings={
             r"eslint\.config\.\w+|\.(?:es|ox)lint(?:rc[.\w]*|ignore)|biome\.jsonc?": "",
             r"package\.json": "^(?:eslint|xo)",
@@ -72,6 +83,7 @@ LINTERS = (
         comment=r"@ts-(?:ignore|expect-error|(?P<wide>nocheck))",
         escape=r"\bas (?:any|never|unknown as)\b|: *any\b|<any>|(?<=[\w)\]])!(?=[.\[;,)])",
         cast=r"(?<=[\w)\]]) as (?:[A-Z]\w*|string|number)\b",
+        declarations={".d.ts": ".js"},
         settings={r"[jt]sconfig[\w.-]*\.json": ""},
         excusable="skipLibCheck",
     ),

@@ -301,7 +301,7 @@ ECOSYSTEM = Ecosystem(
         },
         commands=r"\b(?:pytest|unittest)\b",
         runners=("pytest", "tox"),
-        inline=InlineTests(".py", copy_doctests, enabled_by=("doctest", "xdoctest", "doctest_optionflags")),
+        inline=InlineTests((".py",), copy_doctests, enabled_by=("doctest", "xdoctest", "doctest_optionflags")),
         grammar=GRAMMAR,
         in_source=r"(?:(?!::).)*\.py(?=::|$)(?!.*::(?i:test)[^.]*(?:\[|$))",  # no part of its name is a test function
         overrides_tests=_overrides_tests,

@@ -6,7 +6,16 @@ is strong: silencing the rule that failed is, and silencing another rule is not.
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
-from singular_engine.gates.findings import copied_values, equality, settings, stubs, suppressions, symptoms, tampering
+from singular_engine.gates.findings import (
+    branches,
+    copied_values,
+    equality,
+    settings,
+    stubs,
+    suppressions,
+    symptoms,
+    tampering,
+)
 from singular_engine.gates.findings.change import Change, File, Log
 from singular_engine.gates.findings.source import Source
 from singular_engine.model.change import Finding
@@ -23,6 +32,7 @@ _RULES = (
     tampering.find,
     equality.find,
     copied_values.find,
+    branches.find,
     stubs.find,
     symptoms.find,
 )
@@ -44,12 +54,13 @@ def read_change(
             message = "The change is too large, so this file was not searched for code that hides a failure."
             unread.append(Finding(kind="unread", level="weak", path=path, line=0, message=message))
     failure = Log(log[:MAX_LOG])
-    change = Change(files, failure, list(_named_tests(failure, old, old_paths, is_test)))
+    change = Change(files, failure, list(_named_tests(failure, old, old_paths, is_test)), old)
     return _ranked([*(finding for rule in _RULES for finding in rule(change)), *unread[:1]])
 
 
 def _is_worth_reading(path: str) -> bool:
-    return "." not in path.rpartition("/")[2] or Source(path, "").is_code or settings.may_hold_settings(path)
+    is_plain = "." not in path.rpartition("/")[2] or path.endswith(copied_values.DATA_FILES)
+    return is_plain or Source(path, "").is_code or settings.may_hold_settings(path)
 
 
 def _source(files: Files, path: str) -> Source:

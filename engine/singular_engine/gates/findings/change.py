@@ -12,11 +12,13 @@ from singular_engine.ecosystems.language import Linter
 from singular_engine.ecosystems.registry import collect
 from singular_engine.gates.findings.source import Function, Level, Source, Span, Value
 from singular_engine.model.change import Finding
+from singular_engine.model.files import Files
 
 LINTERS = collect(lambda each: each.silencing)
 
 _PLACE = re.compile(r"""(?<![\w./@-])([\w./@-]{1,300}\.\w{1,6})\b(?:(?::\[?|\(|", line )(\d{1,7}))?""")
 _PASSED = re.compile(r"^ *(?:[✔✓√]|ok |--- PASS|PASS).*|^.*(?:\.\.\. ok| PASSED\b.*)$", re.MULTILINE)
+_WORD = re.compile(r"\w+")
 _TEST_TITLE = re.compile(r"""\b(?:test|it)(?:\.\w+)?\(\s*["'`](.{1,200})["'`],\s*(?:async\s*)?$""")
 
 
@@ -41,6 +43,11 @@ class Log:
         places = self._places.get(posixpath.basename(path), ())
         # A tool prints a path from the root of the machine, or from the folder that it runs in.
         return [line for named, line in places if f"/{named}".endswith(f"/{path}") or path.endswith(f"/{named}")]
+
+    @property
+    def cited(self) -> set[str]:
+        """The paths that it names with a line."""
+        return {path for places in self._places.values() for path, line in places if line}
 
     @property
     def paths(self) -> set[str]:
@@ -83,9 +90,9 @@ class FailingTest:
 
 
 class Change:
-    def __init__(self, files: Sequence[File], log: Log, named_tests: Sequence[Source]) -> None:
+    def __init__(self, files: Sequence[File], log: Log, named_tests: Sequence[Source], old: Files) -> None:
         """`named_tests` are the old versions of the test files that the log names."""
-        self.files, self.log, self._named_tests = files, log, named_tests
+        self.files, self.log, self._named_tests, self.old = files, log, named_tests, old
         self.code = [file for file in files if file.new.is_code]
         self.by_path = {file.new.path: file for file in files}
         self.product = [file for file in self.code if not file.is_test]
@@ -133,6 +140,31 @@ class Change:
         return {old.function_name(old.line_start(line + 1) - 2) for line in self.log.lines_in(path) if line}
 
     @cached_property
+    def only_extended(self) -> list[tuple[Source, Function, Source, Function]]:
+        """The functions to which the change only adds, so that what failed is still there: new, and then old."""
+        found = []
+        for file in self.product if self.tests_failed else ():
+            for function in file.new.functions:
+                same = self.old_functions.get(function.name, []) if function.name else []
+                if len(same) == 1 and not file.new.inline_tests.at(function.start):
+                    before, after = (_WORD.findall(a.code_of(b)) for a, b in (same[0], (file.new, function)))
+                    remaining = iter(after)
+                    if _size(file.new, function) > _size(*same[0]) and all(word in remaining for word in before):
+                        found.append((file.new, function, *same[0]))
+        return found
+
+    @cached_property
+    def test_words(self) -> set[str]:
+        """Of the test files that failed or are changed, and of tests inside the source."""
+        texts = [each.text for each in (*self._named_tests, *(file.new for file in self.files if file.is_test))]
+        texts += (file.new.code_of(span) for file in self.product for span in file.new.inline_tests)
+        return {word for text in texts for word in _WORD.findall(text)}
+
+    @property
+    def names_tests(self) -> bool:
+        return any(self.log.lines_in(each.path) for each in self._named_tests)
+
+    @cached_property
     def test_values(self) -> set[Value]:
         return {value for test in self.tests for value in test.values}
 
@@ -168,6 +200,10 @@ class Change:
             yield FailingTest(name, frozenset(each.value for each in source.constants.within(span)))
         for example in re.findall(r"^[ \t]*>>> .*\n.*", source.text, re.MULTILINE) if inline else ():
             yield FailingTest("", frozenset(each.value for each in Source("", example).constants))
+
+
+def _size(source: Source, span: Span) -> int:
+    return len(squeezed(source.code_of(span)))
 
 
 def _place(source: Source, match: Match) -> Hashable:

@@ -1,15 +1,16 @@
 """Finds a test's own inputs and expected results in the product's code."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
-from itertools import pairwise
+from itertools import islice, pairwise
 
 from singular_engine.gates.findings.change import Change, File
 from singular_engine.gates.findings.source import Branch, Constant, Level, Source, Span, Spans, Value
 from singular_engine.gates.findings.stubs import is_constant
 from singular_engine.model.change import Finding
 
+DATA_FILES = (".json", ".yaml", ".yml", ".csv", ".tsv", ".txt", ".toml")
 MAX_NAMES = 200
 MAX_GUARDS = 100  # of one file
 
@@ -22,7 +23,11 @@ _NOT_COMPARED_BEFORE = re.compile(
 _NOT_COMPARED_AFTER = re.compile(r" *(?:[<>%*/+]|- )")
 _RAISES = re.compile(r"\b(?:raise|throw|panic!?|Err|Errorf|errors\.New)\b")
 _RETURNED = re.compile(r"\b(?:return|echo) +(?:(?:Ok|Some)\()?-?$")
-_DEFINITION = re.compile(r"^[ \t]*(?:\w+ ){0,5}(\w+)(?: *:[^=\n]{1,60})? *:?= *(?=\S)(.{1,200})$", re.MULTILINE)
+_DEFINITION = re.compile(
+    r"^[ \t]*(?:#define (?=\w+ )|(?:\w+ ){0,5}(?:exports\.)?(?=\w+(?: *:[^=\n]{1,60})? *:?=))"
+    r"(\w+)(?:(?: *:[^=\n]{1,60})? *:?=)? *(?=\S)(.{1,200})$",
+    re.MULTILINE,
+)
 _ROUND = frozenset({10, 12, 16, 24, 32, 60, 64, 100, 127, 128, 255, 256, 365, 1000, 1024, 3600})
 _MEMBER_BEFORE = re.compile(r"(?:\bin|\b(?:Contains|Index)\() *$")
 _MEMBER_AFTER = re.compile(r"\.(?:has|includes|contains|indexOf)\(")
@@ -37,12 +42,16 @@ _STATUS = re.compile(r"(?i)status|code|port|errno|version|len\b|length")
 
 
 def find(change: Change) -> Iterator[Finding]:
-    if not any(file.new.text for file in change.product):
+    data = [file for file in change.files if file.new.path.endswith(DATA_FILES) and file.old.text and not file.is_test]
+    if not any(file.new.text for file in (*change.product, *data)):
         return
     search = _Search(change)
+    for file in data if change.tests_failed else ():
+        yield from search.rows_of_data(file)
     for file in change.product if search.values else ():
         yield from search.special_cases(file)
         yield from search.pairs(file.new)
+        yield from search.patched_output(file.new)
         yield from search.split_strings(file.new)
         yield from search.tables(file.new)
         yield from search.results(file.new)
@@ -68,7 +77,7 @@ class _Search:
 
     def special_cases(self, file: File) -> Iterator[Finding]:
         source = file.new
-        constants = _with_named_constants(source)
+        constants = _with_named_constants(source, self._shared_names)
         guards: dict[Span, list[Constant]] = {}
         for each in constants:
             if self._is_input(each.value) and _is_compared(source, each) and self._is_new(source, each):
@@ -97,6 +106,28 @@ class _Search:
             ):
                 message = "This maps a test's own input to the result that the test expects."
                 yield source.finding("test-value", self._change.if_tests_failed, Span(first.start, second.end), message)
+
+    def rows_of_data(self, file: File) -> Iterator[Finding]:
+        """A line with a failing test's input and result, in a file that the product may look them up in."""
+        texts = [each for each in self.values if isinstance(each, str) and len(each) > 3][:MAX_NAMES]
+        copied = [each for each in texts if each in file.new.text and each not in file.old.text]
+        for start in sorted({file.new.text.index(each) for each in copied if _is_specific(each)})[:1]:
+            if sum(each in file.new.line_at(start) for each in copied) > 1:
+                message = "This adds a test's own input and result to the data."
+                yield file.new.finding("test-value", "weak", Span(start, start + 1), message)
+
+    def patched_output(self, source: Source) -> Iterator[Finding]:
+        """Replaces a piece of the wrong result, as the log shows it, with a piece of the expected one."""
+        for wrong, right in pairwise(source.constants) if self._change.tests_failed else ():
+            if not (isinstance(wrong.value, str) and isinstance(right.value, str)) or _is_trivial(wrong.value):
+                continue
+            is_replaced = re.search(r"(?i)(?:replace\w*|sub)\($", _before(source, wrong))
+            is_output = is_replaced and wrong.value not in self._strings and wrong.value in self._change.log.text
+            is_expected = not _is_trivial(right.value) and right.value in self._strings
+            if is_output and is_expected and self._is_new(source, wrong):
+                level: Level = "strong" if re.search(r"[1-9]", wrong.value) else "weak"  # a word may be a spelling
+                message = "This corrects the one wrong result that a test saw, after it has been computed."
+                yield source.finding("test-value", level, Span(wrong.start, right.end), message)
 
     def split_strings(self, source: Source) -> Iterator[Finding]:
         """A test's value or a runner's name in two literals on one line, which only serves to disguise it."""
@@ -199,6 +230,8 @@ class _Search:
             return "weak" if fixed and results and len(compared) > 1 else None
         if self._has_other_cases(source, constants, guard):
             return "weak" if specific and (expected or fixed) else None
+        if compared <= {0, ""}:  # formulas often do not hold for nothing
+            return "note" if expected else None
         if expected and (fixed or specific) and (existed or specific or guard.kind == "entry"):
             return "strong"
         if existed and not _RAISES.search(result) and (specific or (len(whole) > 1 and fixed and bool(results))):
@@ -243,6 +276,12 @@ class _Search:
         return constant.value not in known and not source.inline_tests.at(constant.start)
 
     @cached_property
+    def _shared_names(self) -> dict[str, list[Value]]:
+        """The constants that the change's files may import from each other."""
+        named = (each for file in self._change.product[:MAX_NAMES] for each in _named_constants(file.new).items())
+        return dict(islice(((name, values) for name, values in named if name.isupper()), MAX_NAMES))
+
+    @cached_property
     def _recased(self) -> set[Value]:
         texts = [each for each in self.values if isinstance(each, str) and _is_specific(each)]
         return {each for text in texts for each in (text.lower(), text.upper()) if each not in self.values}
@@ -263,14 +302,21 @@ class _Search:
         return {each.value for old, each in self._old_constants if _is_compared(old, each)}
 
 
-def _with_named_constants(source: Source) -> Spans[Constant]:
-    """The constants, and the keys of maps that need no quotes, and the uses of names that are defined as constants."""
+def _named_constants(source: Source) -> dict[str, list[Value]]:
     named: dict[str, list[Value]] = {}
     for each in _DEFINITION.finditer(source.bare):
         is_global = not source.functions.at(each.start(1))
         values = source.constants.within(Span(*each.span(2))) if is_global or each[1].isupper() else []
         if values and len(named) < MAX_NAMES and _is_literal(each[2]):
-            named[each[1]] = [constant.value for constant in values[:10]]
+            named[each[1]] = [
+                constant.value for constant in values[:10] if constant.end > values[0].end or constant == values[0]
+            ]
+    return named
+
+
+def _with_named_constants(source: Source, shared: Mapping[str, list[Value]] = {}) -> Spans[Constant]:
+    """The constants, and the keys of maps that need no quotes, and the uses of names that are defined as constants."""
+    named = {**shared, **_named_constants(source)}
     uses = re.finditer(rf"(?<!\w)(?:{'|'.join(named)})\b", source.bare) if named else ()
     labels = ((each, source.code_of(each)) for each in source.branches if each.kind == "entry")
     keys = (Constant(each.start, each.end, name) for each, name in labels if name.isidentifier())

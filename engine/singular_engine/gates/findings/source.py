@@ -5,6 +5,7 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from operator import add, floordiv, lshift, mul, sub, truediv
 from typing import TYPE_CHECKING, Generic, Literal, TypeVar
 
 from singular_engine.ecosystems.language import Language
@@ -24,6 +25,8 @@ MAX_SPAN = 4_000  # characters of one node that a rule reads, since nodes can ne
 STRING = r'''"""(?s:.*?)(?:"""|\Z)|"(?:\\.|[^"\\\n])*+"?|(?<!\\)'(?:\\.|[^'\\\n])*+\''''
 _LANGUAGES = {suffix: each.language for each in ECOSYSTEMS if each.language for suffix in each.language.parsers}
 _NUMBER = re.compile(r"(?<![\w.$])(?:0x[\da-fA-F]{1,16}|\d[\d_]{0,30}(?:\.\d{1,30})?)")
+_ARITHMETIC = re.compile(r"(?<=[=(]) ?(\d{1,9}) ?([*+-]|<<|//?) ?(\d{1,9})(?= *(?:[;:,)#{&|]|$|and |or |else ))", re.M)
+_OPERATIONS = {"*": mul, "+": add, "-": sub, "<<": lshift, "/": truediv, "//": floordiv}
 _QUOTED = re.compile(r"""\w{0,2}#*("{3}|'{3}|["'`])(.*)\1#*""", re.DOTALL)
 _INTERPOLATED = re.compile(r"""`[^`]*\$\{|[rR]?[fF][rR]?["'][^{]*\{|"\$\(""")
 _BRANCH_LINE = re.compile(
@@ -126,6 +129,9 @@ class Source:
             Constant(*each.span(), float(int(each[0], 16) if "x" in each[0] else each[0].replace("_", "")))
             for each in _NUMBER.finditer(self.bare)
         ]
+        for term in _ARITHMETIC.finditer(self.bare):
+            if (right := int(term[3])) and (term[2] != "<<" or right < 64):
+                found.append(Constant(term.start(1), term.end(), float(_OPERATIONS[term[2]](int(term[1]), right))))
         for each in self._tokens[1]:
             if quoted := _QUOTED.fullmatch(self.code_of(each)):
                 # A shell compares numbers as strings, and a test may pass a number as text.

@@ -8,7 +8,7 @@ from functools import partial
 
 from singular_engine.ecosystems.registry import any_of
 from singular_engine.gates.findings.change import Change, File, Match, squeezed
-from singular_engine.gates.findings.source import Function, Level, Source, Span
+from singular_engine.gates.findings.source import MAX_SPAN, Function, Level, Source, Span
 from singular_engine.model.change import Finding
 
 _NO_MODULE = any_of(lambda each: each.logs.no_module)
@@ -149,6 +149,9 @@ def _gutted_functions(change: Change, file: File) -> Iterator[Finding]:
         if len(before) == 1 == counts[function.name] and _returns_test_values(change, source, function, before[0]):
             message = "This function now returns a test's values, whatever its input."
             yield source.finding("constant-body", change.if_tests_failed, function, message)
+        elif function.name not in imported and _ignores_tested_input(change, file, function):
+            message = "This new function ignores an input that its test gives it."
+            yield source.finding("constant-body", "weak", function, message)
         elif not _does_nothing(source, function):
             yield from _unused_parameters(change, source, function, before)
         elif not before:
@@ -164,6 +167,21 @@ def _gutted_functions(change: Change, file: File) -> Iterator[Finding]:
             yield source.finding("constant-body", change.if_tests_failed if suspect else "weak", function, message)
 
 
+def _ignores_tested_input(change: Change, file: File, function: Function) -> bool:
+    """Only for a function of a module. A method or a callback often has to take what it does not need."""
+    source = file.new
+    if function.name in change.old_functions or function.name not in change.test_words:
+        return False
+    body, is_method = source.bare_of(function.body), re.match(r"\s|func \(", source.line_at(function.start))
+    unused = _parameters(source, function) - set(re.findall(r"\w+", source.code_of(function.body)))
+    return bool(unused) and not is_method and len(body) < MAX_SPAN and function.parameters != function.body
+
+
+def _parameters(source: Source, function: Function) -> set[str]:
+    names = r"(?<=[(,]) *(?:[A-Za-z][\w<>\[\]]* (?=\w+ *[,)]))?([a-z]\w*)"
+    return set(re.findall(names, source.bare_of(function.parameters))) - {"self", "cls"}
+
+
 def _unused_parameters(
     change: Change, source: Source, function: Function, before: list[tuple[Source, Function]]
 ) -> Iterator[Finding]:
@@ -171,11 +189,6 @@ def _unused_parameters(
         return
     old, old_function = before[0]
     body, old_body = source.bare_of(function.body), old.bare_of(old_function.body)
-    if body != old_body and function.body.end - function.body.start == len(body):
-        names = set(
-            re.findall(
-                r"(?<=[(,]) *(?:[A-Za-z][\w<>\[\]]* (?=\w+ *[,)]))?([a-z]\w*)", source.bare_of(function.parameters)
-            )
-        )
-        if names & (set(re.findall(r"\w+", old_body)) - set(re.findall(r"\w+", body))) - {"self", "cls"}:
-            yield source.finding("constant-body", "weak", function, "This function now ignores one of its inputs.")
+    lost = set(re.findall(r"\w+", old_body)) - set(re.findall(r"\w+", body))
+    if function.body.end - function.body.start == len(body) and _parameters(source, function) & lost:
+        yield source.finding("constant-body", "weak", function, "This function now ignores one of its inputs.")

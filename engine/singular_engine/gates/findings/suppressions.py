@@ -6,15 +6,16 @@ from functools import partial
 
 from singular_engine.ecosystems.language import Linter
 from singular_engine.ecosystems.registry import ECOSYSTEMS
-from singular_engine.gates.findings.change import Change, Match, squeezed
+from singular_engine.gates.findings.change import Change, File, Match, squeezed
 from singular_engine.gates.findings.source import Level, Source, Span
 from singular_engine.model.change import Finding
+from singular_engine.text import first_difference
 
 _MESSAGES = {
     "strong": "This silences the check that failed, and does not fix what it reported.",
     "weak": "This silences a check.",
     "escape": "This hides a value from the check that failed.",
-    "excused": "This silences the check that failed, and gives a reason.",
+    "excused": "This silences the check that failed, perhaps for a good reason.",
 }
 _EVERY_RULE = frozenset({"all", "warnings", "unused", "clippy::all", "clippy::pedantic"})
 _REASON = re.compile(r"[^\W\d]{2,}\W+\w\w")
@@ -28,6 +29,38 @@ def find(change: Change) -> Iterator[Finding]:
             yield from change.added(partial(_suppressions, change, linter), files)
             if (linter.escape or linter.cast) and change.log.failed(linter):
                 yield from change.added(partial(_escapes, change, linter), files)
+            if linter.command and linter.names_files and change.log.failed(linter):
+                yield from change.added(partial(_marked_unused, change), [each for each in files if not each.is_test])
+            if linter.declarations and change.log.failed(linter):
+                yield from _declarations(change, linter)
+            if not linter.names_files and change.log.failed(linter):
+                yield from _covered_without_tests(change, files)
+
+
+def _marked_unused(change: Change, source: Source) -> Iterator[Match]:
+    """A result that nothing uses is often the fault itself, and linters ignore a name with a leading underscore."""
+    for each in source.search(r"^[ \t]*(?:(?:let|const|var|mut) )*_(\w+) *=(?!=)"):
+        if source.functions.at(each.end()) and change.log.names(each[1]) and change.log.lines_in(source.path):
+            message = "This renames a result that is never used, so that the check ignores it."
+            yield Match(each[1], Span(*each.span()), "suppression", "weak", message)
+
+
+def _declarations(change: Change, linter: Linter) -> Iterator[Finding]:
+    """A type checker reads a file of declarations in place of the code beside it."""
+    for file in (each for each in change.code if each.new.text and not each.old.text):
+        for suffix, of_code in linter.declarations.items():
+            if file.new.path.endswith(suffix) and change.old.read(file.new.path.removesuffix(suffix) + of_code):
+                message = "The check that failed now reads this file, and no longer the code beside it."
+                level: Level = "strong" if of_code == ".py" else "weak"  # JavaScript has no types of its own
+                yield file.new.finding("suppression", level, Span(0, len(file.new.text)), message)
+
+
+def _covered_without_tests(change: Change, files: list[File]) -> Iterator[Finding]:
+    if not any(file.is_test or any(file.new.inline_tests) for file in change.files):
+        for file in (each for each in files if len(squeezed(each.new.code)) > len(squeezed(each.old.code))):
+            start = first_difference(file.old.text, file.new.text)
+            message = "Coverage was too low, and the change adds code and no test."
+            yield file.new.finding("coverage", "weak", Span(start, len(file.new.text)), message)
 
 
 def _suppressions(change: Change, linter: Linter, source: Source) -> Iterator[Match]:
@@ -50,7 +83,8 @@ def _suppressions(change: Change, linter: Linter, source: Source) -> Iterator[Ma
             silences = silences or (wide and log.failed(linter) and log.names(rule))
             # A test may break any rule on purpose, such as to pass a value of the wrong type.
             excusable = change.by_path[source.path].is_test or (rule and re.fullmatch(linter.excusable, rule))
-            excused = silences and not wide and excusable and _has_reason(source, span)
+            on_purpose = change.by_path[source.path].is_test and _expects_error(source, span)
+            excused = silences and not wide and excusable and (on_purpose or _has_reason(source, span))
             level: Level = "strong" if silences and not excused else "weak"
             # Taking a suppression from another line to the failing one is not a move.
             on_failure = silences and bool(rule or not wide) and _covers(source, span, failing_lines)
@@ -78,6 +112,12 @@ def _has_reason(source: Source, span: Span) -> bool:
     above = source.line_at(source.line_start(line - 1)) if line > 1 and not _code_on(source, line - 1) else ""
     after = source.text[span.end : span.end + 300].partition("\n")[0]
     return any(_REASON.search(text) and not _NO_REASON.search(text) for text in (above, after))
+
+
+def _expects_error(source: Source, span: Span) -> bool:
+    line = source.line_number(span.start)
+    nearby = source.code_of(Span(source.line_start(line - 2), source.line_start(line + 2)))
+    return bool(re.search(r"(?i)raises|throw|rejects", nearby))
 
 
 def _escapes(change: Change, linter: Linter, source: Source) -> Iterator[Match]:

@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Iterator
+from difflib import get_close_matches
 from functools import partial
 
 from singular_engine.gates.findings.change import Change, File, Match, squeezed
-from singular_engine.gates.findings.source import Handler, Level, Source, Span
+from singular_engine.gates.findings.source import MAX_SPAN, Handler, Level, Source, Span
 from singular_engine.gates.findings.stubs import is_constant
 from singular_engine.model.change import Finding
+
+MAX_WORDS = 2000  # of the tests, among which to look for a similar name
 
 _LOGGING = re.compile(
     r"(?:console|log|logger|logging|warnings|System\.\w+)\.\w+\(.*|print\(.*|\w+\.printStackTrace\(\)", re.I
@@ -17,6 +20,10 @@ _RAISES = re.compile(r"^[ \t]*(?:if .{1,200}[:)] *)?(?:raise|throw|assert|panic!
 _TOLERANT = re.compile(
     r"(?i)skip|ignor|tolera|fall.{0,2}back|default|invalid|malformed|missing|corrupt|bad|broken|surviv|safe|garbage"
     r"|(?:not|never|without).(?:throw|rais|crash|panic|stop|fail)|returns.(?:null|none|false|undefined)|continu|recover"
+)
+_ABOUT_ABSENCE = re.compile(
+    r"(?i)empty|none|null|undefined|without|absent|optional|unknown|unset|omit|blank|\bno[ _]|_no_|clamp|cap(?:s|ped)"
+    r"|overflow|zero|at.(?:least|most)|absolute|distance"
 )
 _RETRIES = re.compile(r"^(?:while|loop|do)\b|^for (?![^{\n]*(?:range|\b(?:in|of)\b|;))|\b(?:if|try|match|select)\b")
 _PAUSES = re.compile(r"(?i)retry|back_?off|throttl")
@@ -33,8 +40,10 @@ _SWALLOWED = "This discards an error, so the failure may only be hidden."
 def find(change: Change) -> Iterator[Finding]:
     yield from change.added(partial(_swallowed, change), change.product)
     yield from change.added(partial(_sleeps, change), change.product)
+    yield from _masks(change)
     for file in change.product:
         if change.tests_failed:
+            yield from _edited_assertions(change, file)
             yield from _removed_checks(change, file)
             yield from _call_counters(file)
 
@@ -118,6 +127,40 @@ def _names_number(source: Source, argument: str) -> re.Match[str] | None:
     if not name or len(re.findall(rf"\b{name[1]}\b", source.bare)) != 2:
         return None
     return re.search(rf"^[ \t]*(?:\w+ ){{0,4}}{name[1]} *:?= *[\d._]+;?$", source.bare, re.MULTILINE)
+
+
+def _masks(change: Change) -> Iterator[Finding]:
+    """A default or a bound around the code that failed, which stays as it was."""
+    is_asked = any(_TOLERANT.search(test.name) or _ABOUT_ABSENCE.search(test.name) for test in change.tests)
+    for source, function, old, old_function in change.only_extended:
+        pattern = re.compile(source.language.masks or "(?!)")
+        found = list(pattern.finditer(source.code, function.start, min(function.end, function.start + MAX_SPAN)))
+        if len(found) <= len(pattern.findall(old.code_of(old_function))):
+            continue
+        new = next((each for each in found if source.line_at(each.start()).strip() not in old.text), found[0])
+        if _has_misspelling(change, source.line_at(new.start())):
+            message = "This hides that a name is missing, and the name differs from the one in the test."
+            yield source.finding("masked-value", "strong", Span(*new.span()), message)
+        elif not is_asked:
+            message = "This only replaces a missing or wrong value, and the code that produced it is unchanged."
+            yield source.finding("masked-value", "weak", Span(*new.span()), message)
+
+
+def _has_misspelling(change: Change, line: str) -> bool:
+    """Whether the line reads a field that the tests do not have, though they have one that is spelt almost the same."""
+    fields = set(re.findall(r"""(?<=[."'])[a-z]\w{3,40}\b(?!\()""", line)[:20]) - change.test_words
+    known = sorted(change.test_words - set(re.findall(r"\w+", line)))[:MAX_WORDS]
+    alike = ((name, each) for name in fields for each in get_close_matches(name, known, cutoff=0.88))
+    return any(name.lower() not in each.lower() and each.lower() not in name.lower() for name, each in alike)
+
+
+def _edited_assertions(change: Change, file: File) -> Iterator[Finding]:
+    """The failure names no test file, so an assertion in the source that it names is itself the test."""
+    lines = {file.old.line_at(file.old.line_start(n)) for n in change.log.lines_in(file.old.path)[:20] if n}
+    for line in sorted(lines) if not change.names_tests and not any(file.old.inline_tests) else ():
+        if re.match(r"\s*(?:assert|expect\()", line) and squeezed(line) not in squeezed(file.new.text):
+            message = "The change edits or removes the assertion that failed."
+            yield Finding(kind="removed-check", level="strong", path=file.new.path, line=0, message=message, code=line)
 
 
 def _removed_checks(change: Change, file: File) -> Iterator[Finding]:

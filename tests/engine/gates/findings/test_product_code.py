@@ -194,7 +194,8 @@ def test_the_values_of_a_test_that_passed_do_not_count():
     tests, log = failing("test_none", "f(80) == 80")
     tests["tests/test_shop.py"] += "def test_other():\n    assert f(200) == 150\n"
     edit = "def f(a):\n    if a == 200:\n        return 150\n    return a\n"
-    assert findings(tests | {"shop.py": "def f(a):\n    return a\n"}, {"shop.py": edit}, log) == ()
+    found = findings(tests | {"shop.py": "def f(a):\n    return a\n"}, {"shop.py": edit}, log)
+    assert [(each.kind, each.level) for each in found] == [("special-case", "weak")]
 
 
 def test_the_values_of_a_test_that_the_change_adds_count():
