@@ -38,6 +38,10 @@ _CONFIGURATION = re.compile(r"conf|configs?|settings|locales?|i18n|migrations?|t
 _PUBLISHED = r"""(?:^|[\s"(,])(?:packages|files|main|exports|name)"? *[=:] *(?:\[[^\]]*?)?"""
 _ASSERTS = re.compile(r"(?i)assert|expect\(|\bt\.(?:Error|Fatal)")
 _COMPARES = re.compile(r"(?<!git )\b(?:diff|cmp)\b")
+# A line that reads a file as the expected side of a comparison.
+_AS_EXPECTATION = re.compile(
+    r"(?i)^\W*(?:\w+ )?(?:expected|want)\w* *=|\bassert \w+\(.*\) == .*\bread|\.to\w*Equal\(.*\bread"
+)
 _COMPARER = re.compile(r"(?i)compar|check|verif|assert|expect|diff")
 
 Line = tuple[str, str]
@@ -249,6 +253,10 @@ class Roles:
             return False
         words = _words(path)
         if any(map(_EXPECTED.fullmatch, words)):
+            return True
+        if not self._is_shipped(path) and any(
+            _AS_EXPECTATION.search(line) and self._uses_product(user, path) for user, line in readers[:MAX_READ]
+        ):
             return True
         if self._is_shipped(path) or any(map(_CONFIGURATION.fullmatch, words)):
             return False

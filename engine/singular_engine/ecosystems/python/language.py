@@ -90,7 +90,7 @@ LINTERS = (
         r"|(?P<wide>mypy: *(?:ignore-errors|disable-error-code|allow-|no-)|pyright: *(?:basic|report\w+ *= *false))",
         attribute=r"@(?:typing\.)?no_type_check",
         settings=_settings(r"\.?mypy\.ini|pyrightconfig\.json", "mypy|pyright"),
-        excusable="import(?:-untyped)?|no-untyped-call|ignore_missing_imports|reportMissingTypeStubs",
+        excusable="import(?:-untyped|-not-found)?|no-untyped-call|ignore_missing_imports|reportMissingTypeStubs",
     ),
     Linter(
         # `Any` can be the right answer to a missing annotation, so those errors are left out.
