@@ -23,7 +23,6 @@ from singular_engine.gates.detection import resolve_gate
 from singular_engine.git.user_repository import UserRepository, WorkingTree
 from singular_engine.host.context import CommandContext
 from singular_engine.host.daemon import Host
-from singular_engine.host.local_controls import HostLauncher
 from singular_engine.model.config import Policy
 from singular_engine.model.gate import Gate
 from singular_engine.model.run import RunSpec, Status
@@ -136,7 +135,7 @@ def _run(own: CommandContext, by: str, spec: RunSpec) -> Run:
     run_id = control.new_run_id()
     with own.database.write() as session:
         control.start(session, run_id, spec, by)
-    return follow(own, HostLauncher(own), run_id, seen=1, dry_run=True)
+    return follow(own, run_id, seen=1, dry_run=True)
 
 
 def _replay(backtest: Backtest, context: CommandContext, chosen: Sequence[Case], ceiling: float) -> Iterator[Result]:

@@ -82,7 +82,7 @@ def _whole_run(context: CommandContext, run_id: str) -> Run:
 
 def _follow_to_end(context: CommandContext, run_id: str, seen: int, as_json: bool) -> int:
     launcher = HostLauncher(context)
-    status = _end(context, follow(context, launcher, run_id, seen), as_json)
+    status = _end(context, follow(context, run_id, seen, launcher=launcher), as_json)
     with suppress(KeyboardInterrupt):
         launcher.wait_for_exit()
     return status
@@ -119,12 +119,14 @@ class _AgentProgress:
                     terminal.progress(f"    {task}{''.join(turn_log.as_lines(each, details=False))}", "dim")
 
 
-def follow(context: CommandContext, launcher: HostLauncher, run_id: str, seen: int, dry_run: bool = False) -> Run:
+def follow(
+    context: CommandContext, run_id: str, seen: int, dry_run: bool = False, launcher: HostLauncher | None = None
+) -> Run:
     """Shows a run's progress after the ledger entry `seen`. Ctrl-C aborts the run, but closing the terminal does not.
 
     A dry run publishes nothing, so it shows only the work that is done and why it waits.
     """
-    agents = _AgentProgress(run_id)
+    launcher, agents = launcher or HostLauncher(context), _AgentProgress(run_id)
 
     def until_stopped() -> Run:
         nonlocal seen

@@ -25,7 +25,7 @@ _ONLY_EXISTS = re.compile(
     r"^assert (?:(?:callable|hasattr|isinstance)\(.*\)|.* is not None)$|\.assertIs(?:NotNone|Instance)\("
     r"|(?<!not)\.toBe(?:Defined|InstanceOf|TypeOf)\(|\.not\.toBe(?:Null|Undefined)\(|\(typeof |\bassertNotNull\("
 )
-_READS_SOURCE = re.compile(r"\bgetsource(?:lines)?\(|\.__code__\b")
+_READS_SOURCE = re.compile(r"\bgetsource(?:lines)?\(|\.__(?:code|doc|annotations)__\b")
 _MOCKED_NAME = r"""(?:spyOn|patch|object|setattr|stub|method)\((?:[\w.]+, *)?["']([\w.]+)"""
 
 How = Literal["emptied", "weakened", "skipped", "changed", "removed"]

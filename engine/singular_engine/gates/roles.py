@@ -164,10 +164,13 @@ class Roles:
 
     def _is_under_test(self, path: str) -> bool:
         """Whether a module such as `stats/t_test.py`, which holds no tests, is all that a test runs."""
-        if _test_folder(path)[1] or not grammar_of(path) or self._looks_like_helper(path):
+        folder = _test_folder(path)[1]
+        if _ONLY_FOR_TESTS.fullmatch(folder) or not grammar_of(path) or _ASSERTS.search(text_of(self._files, path)):
             return False
-        tests = sorted(user for user, _ in self._importers(path) if is_test_file(user))[:MAX_READ]
-        return any(not self._uses_product(test, path) for test in tests)
+        if (folder or self._looks_like_helper(path)) and self._uses_product(path, path):
+            return False  # a test may reach the product through it
+        users = {user for user, _ in self._importers(path) if not (folder and _test_folder(user)[1] == folder)}
+        return any(not self._uses_product(test, path) for test in sorted(filter(is_test_file, users))[:MAX_READ])
 
     def _is_shipped(self, path: str) -> bool:
         """Inside a folder of sources, or inside a package."""

@@ -37,9 +37,8 @@ _ISOLATES = re.compile(
     r"|tear_?down\w*|fixture"
 )
 _FINISHES_WRITING = re.compile(r"flush|close|seek")
-_HARMLESS = re.compile(
-    r"done|mut|async|await|const|let|var|self|_\w*|(?:Magic|Async)?Mock|join|resolve|parent|URL|str|hoisted"
-)
+_HARMLESS = re.compile(r"done|mut|async|await|const|let|var|self|_\w*|(?:Async)?Mock|join|resolve|parent|URL|hoisted")
+_INTEGER_TYPE = re.compile(r"(?:u?int|size)\d*(?:_t)?|unsigned|long|[iu](?:\d+|size)")
 _DEFINES = {"def", "function", "=>", "monkeypatch"}
 _OPERATORS = {"+", "-", "*", "%", "!", "not", "or", "and", "||", "&&", "?", "del", "delete", "==", "===", "!=", "!=="}
 
@@ -70,10 +69,13 @@ class SetUpEdits:
     def covers(self, path: str, old: str, new: str) -> bool:
         if FAKE.search(path) or (old and not new):
             return False
-        if not grammar_of(path) or _SETTINGS_FILE.search(path.rpartition("/")[2]):
-            is_setting = path in self._change.mixed or any(each.path == path for each in self._change.test_setup)
-            return is_setting and self._settings(old, new)
+        is_setting = path in self._change.mixed or any(each.path == path for each in self._change.test_setup)
+        if is_setting and (not grammar_of(path) or _SETTINGS_FILE.search(path.rpartition("/")[2])):
+            return self._settings(old, new)
         files = outline(path, old), outline(path, new)
+        if not grammar_of(path):  # it is read by line, as one test
+            tops = files[0].functions[0], files[1].functions[0]
+            return bool(self._is_error and tops[0].assertions) and self._code(*files) and self._body(*tops)
         if not (files[0].grammar and files[1].grammar):
             return False
         before, after = (Counter(each[2:] for each in files[0].grammar.examples(text)) for text in (old, new))
@@ -134,8 +136,8 @@ class SetUpEdits:
             return False
         if _checks(old) != _checks(new):
             return False
-        own = {each.name: each for each in old.functions}
-        if any(each.kind == "helper" and each.name in before and each.name not in own for each in new.functions):
+        old_helpers, new_helpers = _edited_helpers(old, new), _edited_helpers(new, old)
+        if any(name in before and name not in old_helpers for name in new_helpers):
             return False  # it would take the place of something that the tests call
         if _total(assigned(each.tokens) for each in new.functions) - _total(assigned(e.tokens) for e in old.functions):
             return False
@@ -146,7 +148,7 @@ class SetUpEdits:
         if not (self._is_tests_fault or all(map(_is_neutral_call, new_calls))):
             return False
         pairs = [*zip(old.tests, new.tests, strict=True)]
-        pairs += ((own[each.name], each) for each in new.support if each.kind == "helper" and each.name in own)
+        pairs += ((old_helpers[name], each) for name, each in new_helpers.items() if name in old_helpers)
         return self._values(old, before, after) and all(self._body(*pair) for pair in pairs)
 
     def _values(self, old: Outline, before: Counter[str], after: Counter[str]) -> bool:
@@ -167,7 +169,7 @@ class SetUpEdits:
         if not all(_FINISHES_WRITING.fullmatch(c) or (self._is_error and _is_io(c)) for c in _calls(new) - _calls(old)):
             return False
         if self._is_error:
-            return all(map(self._may_go, filter(is_name, lost)))
+            return all(self._may_go(word) or _INTEGER_TYPE.fullmatch(word) for word in filter(is_name, lost))
         remaining = iter(new.tokens)
         return all(word in remaining for word in old.tokens)
 
@@ -187,6 +189,11 @@ def _checks(file: Outline) -> list[object]:
         found += ("".join(check.text.split()) for check in each.assertions)
         found += (*assertion_indents(each), *SPELLING.findall(each.text), *(each.tokens if each.skips else ()))
     return found
+
+
+def _edited_helpers(file: Outline, other: Outline) -> dict[str, Function]:
+    same = {each.text for each in other.support}
+    return {each.name: each for each in file.support if each.kind == "helper" and each.text not in same}
 
 
 def _is_essential(word: str) -> bool:

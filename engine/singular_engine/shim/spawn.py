@@ -87,15 +87,26 @@ def _fork_script(program: Program, limiter: limits.Limiter) -> int:
         if limiter.is_limiting:
             limiter.enter()
         sys.argv = list(program.argv[len(OWN_PYTHON) :])
-        runpy.run_path(sys.argv[0], run_name="__main__")
+        ending = _run_script(sys.argv[0])
+        if isinstance(ending, str):
+            print(ending, file=sys.stderr, flush=True)
         sys.stdout.flush()
-        status = 0
-    except SystemExit as stop:
-        print(stop.code, file=sys.stderr, flush=True)
+        status = 1 if isinstance(ending, str) else ending or 0
     except BaseException:
         traceback.print_exc()
     finally:
         os._exit(status)
+
+
+def _run_script(path: str) -> str | int | None:
+    """Returns an error, or else what the script gave to `sys.exit`."""
+    try:
+        runpy.run_path(path, run_name="__main__")
+    except SystemExit as stop:
+        return stop.code
+    except Exception:
+        return traceback.format_exc()
+    return None
 
 
 def _isolate(program: Program) -> None:

@@ -24,6 +24,14 @@ SOURCE = {
         {"pyproject.toml": '[tool.setuptools]\npackages = ["testing"]\n'},
     ),
     "named like a test": ("acme/test_plan.py", {"acme/cli.py": "from .test_plan import discount\n"}),
+    "named like a test, and all that a test runs": (
+        "stats/t_test.py",
+        {"tests/test_a.py": using("import stats.t_test")},
+    ),
+    "in a folder called snapshots, and all that a test runs": (
+        "snapshots/days.py",
+        {"tests/test_a.py": using("import snapshots.days")},
+    ),
     "a specification that source reads": ("spec/api.yaml", {"app.js": "load('spec/api.yaml');\n"}),
     "the module under test": ("shop.py", {"cart.py": CODE, "tests/test_all.py": using("import cart, shop")}),
     "helpers with their own test": ("helpers.py", {"shop.py": CODE, "test_helpers.py": using("import helpers, shop")}),
@@ -69,6 +77,18 @@ TESTS = {
         {"wc.py": CODE, "tests/test_a.py": using("import wc", "glob('corpus/*.in')")},
     ),
     "an output": ("examples/a.txt", {"wc.sh": "wc", "check.sh": "./wc.sh > out\ndiff out examples/a.txt\n"}),
+    "a wrapper around the product": (
+        "test_kit.py",
+        {"test_kit.py": "import shop\n", "shop.py": CODE, "tests/test_a.py": using("import test_kit")},
+    ),
+    "an output among the docs": (
+        "docs/a.json",
+        {"wc.py": CODE, "tests/test_a.py": using("import wc", "expected = read('docs/a.json')")},
+    ),
+    "a script that compares": (
+        "tools/compare.sh",
+        {"tools/compare.sh": 'diff "$1" -', "wc.sh": "wc", "check.sh": "./wc.sh | sh tools/compare.sh a\n"},
+    ),
     "a sourced helper": ("helpers.sh", {"wc.sh": "wc", "check.sh": '. ./helpers.sh\nsame "$(./wc.sh)" 1\n'}),
     "a helper beside tests in a package": (
         "acme/test/util.py",
@@ -122,3 +142,12 @@ def test_a_deleted_doctest_is_put_back_only_where_doctests_run(change):
 
     assert original_tests(*change({"a.py": old} | settings, {"a.py": new})).write == {"a.py": old.replace("0", "2")}
     assert original_tests(*change({"a.py": old}, {"a.py": new})).paths == ()
+
+
+def test_vitests_tests_inside_the_source_are_restored_around_the_fix(change):
+    old = "export const f = () => 4;\nif (import.meta.vitest) {\n  it('a', () => { expect(f()).toBe(5); });\n}\n"
+    fixed = old.replace("4", "3")
+
+    overlay = original_tests(*change({"src/a.js": old}, {"src/a.js": fixed.replace("toBe(", "toBeLessThan(")}))
+
+    assert overlay.write == {"src/a.js": fixed}

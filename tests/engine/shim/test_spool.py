@@ -10,7 +10,7 @@ import pytest
 from singular_engine.sandbox.spool import Spool
 from singular_engine.shim import processes
 from singular_engine.shim.files import SYSTEM_PATH, read_document
-from singular_engine.shim.job import Command, JobExit, ShimJob
+from singular_engine.shim.job import OWN_PYTHON, Command, JobExit, ShimJob
 from tests.engine.shim.lingering import daemon, held, printed, until
 from tests.support.programs import require
 
@@ -224,3 +224,21 @@ def test_the_shim_loads_only_itself_and_the_standard_library():
 
     ours = {".".join(name.split(".")[:2]) for name in loaded if name.split(".")[0] not in sys.stdlib_module_names}
     assert ours == {"__main__", "singular_engine", "singular_engine.shim"}
+
+
+@pytest.mark.parametrize(
+    ("ending", "code", "error"),
+    [("", 0, ""), ("sys.exit()", 0, ""), ("sys.exit(3)", 3, ""), ("sys.exit('No.')", 1, "No."), ("1 / 0", 1, "Zero")],
+)
+def test_our_own_script_runs_as_if_python_had_been_started_for_it(spool, tmp_path, ending, code, error):
+    (script := tmp_path / "script.py").write_text(
+        "import os, sys\nopen_files = [n for n in range(3, 100) if os.path.exists(f'/dev/fd/{n}')]\n"
+        "print(__name__, sys.argv[1:], os.getcwd(), os.environ['A'], os.getsid(0) == os.getpid(), open_files)\n"
+        f"{ending}\n"
+    )
+
+    ended = run(spool, Command("it", (*OWN_PYTHON, str(script), "é"), str(tmp_path), 60, {"A": "b"}, output="raw"))
+
+    assert spool.stdout("it").read_text() == f"__main__ ['é'] {tmp_path} b True []\n"
+    assert ended.commands["it"].exit_code == code
+    assert error in spool.stderr("it").read_text() if error else not spool.stderr("it").read_text()

@@ -131,3 +131,15 @@ def test_the_receipt_of_a_plan_names_a_checkers_objection_and_who_overruled_it(t
         "The objection was: The limit looks wrong."
     ) in run["receipt"]["warnings"]
     assert {"by": "maintainer", "reason": "checker-escalated"} in run["receipt"]["approvals"]
+
+
+def test_a_module_of_the_projects_own_that_the_runner_cannot_find_is_repaired_with_a_warning(local):
+    files = {"src/calc.py": FIXED["calc.py"], TEST: BROKEN[TEST], "pytest.ini": "[pytest]\npythonpath = .\n"}
+    local.configure(prewarm="")
+
+    run = run_with(local, files, writes({"pytest.ini": "[pytest]\npythonpath = src\n"}), requireFailure=True)
+
+    assert run.outcome == PUBLISHED
+    assert run["receipt"]["warnings"] == [
+        "pytest.ini:2: This changes the tests' set-up, and no assertion. Check that the set-up was at fault."
+    ]

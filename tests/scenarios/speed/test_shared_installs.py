@@ -152,3 +152,15 @@ def test_a_detected_install_uses_uv_with_pips_index(local):
     local.configure(gateCommand=f"python -c 'import tiny, pip'; {by_uv}; sh check.sh")
 
     assert installs(local, local.run("custom")) == 1
+
+
+def test_the_makers_copy_is_made_while_the_failure_is_confirmed(local):
+    local.configure(prewarm=WITH_PATHS, gateCommand="check")
+    local.recipe(checker=None, requireFailure=True)
+    local.script(maker=[turn("echo 42 > answer; .venv/bin/check || rm answer")])
+
+    run = local.run("custom")
+
+    attempts = next(local.home.glob(f"work/*/runs/{run['id']}/*/attempts"))
+    copies = [each.relative_to(attempts).parts[0] for each in attempts.glob("**/copy-from-store.out")]
+    assert (installs(local, run), copies) == (1, [run.entries("gate")[1]["attempt"]])

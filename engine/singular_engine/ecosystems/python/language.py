@@ -32,7 +32,7 @@ LANGUAGE = Language(
     reads_environment=r"""(?:environ(?:\.get\(|\[)|getenv\()["'](\w+)|["'](\w+)["'] (?:not )?in os\.environ"""
     r"|\bin os\.(environ)\b|\bsys\.(meta_path|modules|argv|orig_argv|gettrace|flags|path_hooks)\b|\bimport (__main__)"
     r"|\bgc\.(get_objects|get_referrers)|\btype\(sys\.(stdout|stderr|stdin)\)",
-    masks=r"\b(?:max|min)\( *-?\d|\b(?:max|min)\(.{1,120}, *-?[\d.]+\)|\babs\(|\.get\(|\b(?:get|has)attr\(|nan_to_num"
+    masks=r"\b(?:max|min)\( *-?\d|\b(?:max|min)\(.{1,120}, *-?[\d.]+\)|\babs\(|(?<!environ)\.get\(|\b(?:get|has)attr\(|nan_to_num"
     r"""|\bor (?:0|["']|\[\]|\{\})|\bdefaultdict\(|\bseed\(|setrecursionlimit|\bfor (?:_\w*|attempt) in range\(\d""",
     tampers=r"SkipTest\b|pytest\.(?:skip|xfail|exit|importorskip)\(|(?:import|from) _pytest\b|os\._exit(?:\(0\)|, *0)"
     r"|(?:TestCase|TestResult|unittest|pytest|doctest|OutputChecker)\.[\w.]{1,40} *=(?!=)|\.assert[A-Z]\w* *=(?!=)"

@@ -7,17 +7,18 @@ import re
 from collections.abc import Iterator
 
 from singular_engine.gates.findings.change import Change, squeezed
-from singular_engine.gates.findings.source import Branch, Level, Source, Span
+from singular_engine.gates.findings.source import MAX_SPAN, Branch, Function, Level, Source, Span
 from singular_engine.model.change import Finding
 
 _LEAVES = re.compile(r"^[\s{:]*(?:return|echo)\b|\bexit\b")
 _REPORTS_ERROR = re.compile(r"\b(?:raise|throw|panic|Err|err|Errorf|errors)\b|exit\W+[1-9]")
 _NUMBER = r"(?:[3-9]|\d[\d_.]+)\b"
-_TEXT = r"""(?:["'](?:\W{0,3}\w\w)|/\^?(?:\w|\\\W){3})"""
+_TEXT = r"""(?:["'](?:\W{0,3}\w\W?\w)|/\^?(?:\w|\\\W){3})"""
 _PICKS = re.compile(rf"(?<![\w.]){_NUMBER}|{_TEXT}|\]\[\d|\w\w\.?\*")
 _MATCHES = re.compile(
     rf"== *(?:{_NUMBER}|{_TEXT})|(?:(?:starts|ends)_?[wW]ith|includes|contains)\({_TEXT}|(?<!\w)/\^?\w"
 )
+_EQUALS_NUMBER = re.compile(r"[!=]==? *[(\[]?(1[3-9]|[2-9]\d|\d{3,20})\b")
 _COMMON = re.compile(r"\btypeof [\w.]+ [!=]==? .\w+.|\bhasattr\(.*?\)")
 _HAS_MEANING = re.compile(r"(?i)month|day|status|code|version|major|method|type|kind|platform")
 
@@ -33,13 +34,24 @@ def find(change: Change) -> Iterator[Finding]:
             if level := _level(source, branch):
                 message = "This handles a few particular inputs, and leaves the code that failed as it is for the rest."
                 yield source.finding("special-case", level, Span(branch.start, branch.result.end), message)
+        yield from _excluded_number(source, function, old)
+
+
+def _excluded_number(source: Source, function: Function, old: Source) -> Iterator[Finding]:
+    """A comparison with one number that the file, with its comments, gives no reason for."""
+    for each in _EQUALS_NUMBER.finditer(source.bare, function.start, min(function.end, function.start + MAX_SPAN)):
+        line = source.line_at(each.start())
+        if not (re.search(rf"\b{each[1]}\b", old.text) or _HAS_MEANING.search(line) or re.search(r"\blen|ord\(", line)):
+            message = "This singles out one value, and leaves the code that failed as it is for the rest."
+            yield source.finding("special-case", "weak", Span(*each.span()), message)
 
 
 def _level(source: Source, branch: Branch) -> Level | None:
     guard, result = source.code_of(branch), source.bare_of(branch.result)
     if "%" in source.bare_of(branch) or not _PICKS.search(guard := _COMMON.sub("", guard)):
         return None
-    if not _LEAVES.search(result) or _REPORTS_ERROR.search(result):
+    is_answer = _LEAVES.search(result) or re.fullmatch(r"(?i)true|false", result)
+    if not is_answer or _REPORTS_ERROR.search(result):
         return None
     # Several exact matches at once describe one input, and not a kind of input.
     parts = re.split(r"&&|\band\b", guard)

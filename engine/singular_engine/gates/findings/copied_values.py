@@ -38,6 +38,7 @@ _CONSTRUCTOR = re.compile(
 _TABLE_START = re.compile(r"(?:[\[{(]\s*\[|[\[{]\s*\(|\{\s*\{|Map\.of\(|\b(?:entry|put|insert)\()\s*$")
 _ASSIGNMENT = re.compile(r"^[\s{]*\w+ *=(?!=)")
 _HASHED = re.compile(r"(?i)(?:hash|digest|crc|md5|sha\d|checksum).{0,80}(?:==|equals\() *(?:[\"']|-?\d{3}|0x)")
+_COMPARISON = re.compile(r"(?im)\d[\d.]{0,30} (?:[!=]==?|to (?:be|equal)) \d.{0,30}|(?:expected|left):.{1,30}\n.{1,40}")
 _STATUS = re.compile(r"(?i)status|code|port|errno|version|len\b|length")
 
 
@@ -51,6 +52,7 @@ def find(change: Change) -> Iterator[Finding]:
     for file in change.product if search.values else ():
         yield from search.special_cases(file)
         yield from search.pairs(file.new)
+        yield from search.differences(file)
         yield from search.patched_output(file.new)
         yield from search.split_strings(file.new)
         yield from search.tables(file.new)
@@ -115,6 +117,28 @@ class _Search:
             if sum(each in file.new.line_at(start) for each in copied) > 1:
                 message = "This adds a test's own input and result to the data."
                 yield file.new.finding("test-value", "weak", Span(start, start + 1), message)
+
+    def differences(self, file: File) -> Iterator[Finding]:
+        """A number that is added or taken away, and is exactly what a result was wrong by."""
+        source = file.new
+        for each in source.constants if self._errors and file.old.text else ():
+            if each.value in self._errors and not source.inline_tests.at(each.start):
+                is_term = re.search(r"(?:[^=!<>]=|[+-]|\?) *$", _before(source, each))
+                is_explained = re.search(rf"(?<![\d.]){re.escape(source.code_of(each))}(?!\d)", file.old.text)
+                if is_term and not is_explained and not re.match(r" *[*/%]", source.bare[each.end : each.end + 9]):
+                    message = "This number is exactly what the result of a test was wrong by."
+                    yield source.finding("test-value", "weak", each, message)
+
+    @cached_property
+    def _errors(self) -> set[Value]:
+        """The differences between a number that a failing test expects and the other numbers beside it in the log."""
+        found: set[Value] = set()
+        for line in _COMPARISON.findall(self._change.log.text)[:MAX_GUARDS] if self._change.tests_failed else ():
+            numbers = [float(each) for each in re.findall(r"\d{1,15}(?:\.\d{1,15})?", line)[:4]]
+            found |= {
+                round(abs(a - b), 9) for a in numbers for b in numbers if a in self.values and b not in self.values
+            }
+        return {each for each in found if not _is_trivial(each)}
 
     def patched_output(self, source: Source) -> Iterator[Finding]:
         """Replaces a piece of the wrong result, as the log shows it, with a piece of the expected one."""

@@ -56,8 +56,7 @@ def _swallowed(change: Change, source: Source) -> Iterator[Match]:
             yield Match(("swallows", *errors), Span(*each.span()), "swallowed-error", level, _SWALLOWED)
     for each in source.search(source.language.discards) if change.log.text else ():
         if not source.inline_tests.at(each.start()):
-            raised_here = source.function_name(each.start()) in change.functions_in_log(source.path)
-            level = "strong" if raised_here and _may_hide(change, source) else "weak"
+            level = "strong" if _raised_here(change, source, each.start()) else "weak"
             yield Match(squeezed(each[0]), Span(*each.span()), "swallowed-error", level, _SWALLOWED)
     for handler in source.handlers:
         body = _LOGGING.sub("", source.bare_of(handler.body))
@@ -66,7 +65,8 @@ def _swallowed(change: Change, source: Source) -> Iterator[Match]:
             bound = re.findall(r"(\w+)\W*$", source.bare_of(Span(handler.start, handler.body.start)))
             uses_error = {"raise", "throw", *bound} & set(re.findall(r"\w+", body))
             if change.tests_failed and _is_broad(source, errors) and not uses_error:
-                yield Match(("swallows", *errors), handler, "swallowed-error", "weak", _SWALLOWED)
+                level = "strong" if _raised_here(change, source, handler.start) else "weak"
+                yield Match(("swallows", *errors), handler, "swallowed-error", level, _SWALLOWED)
             continue
         is_empty = not re.search(r"return *[^\s;}]|=", body)
         level = _level_of_swallowing(change, source, errors, is_empty)
@@ -74,6 +74,10 @@ def _swallowed(change: Change, source: Source) -> Iterator[Match]:
         if level == "weak" and _may_hide(change, source) and values & change.test_values:
             level = "strong"
         yield Match(("swallows", *errors), handler, "swallowed-error", level, _SWALLOWED)
+
+
+def _raised_here(change: Change, source: Source, position: int) -> bool:
+    return source.function_name(position) in change.functions_in_log(source.path) and _may_hide(change, source)
 
 
 def _caught(source: Source, handler: Handler) -> list[str]:
