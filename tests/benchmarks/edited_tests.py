@@ -1,11 +1,12 @@
 """How long it takes to review an edit of 10,000 lines of tests, and to find a file's role among 50,000 files."""
 
-import subprocess
+import os
 import time
 
 from singular_engine.gates.edited_tests import review_edits
 from singular_engine.gates.originals import ClassifiedChange
-from singular_engine.git.objects import Tree
+from singular_engine.git.objects import Objects, Tree
+from singular_engine.git.program import Git
 from singular_engine.model.gate import Gate, GateCommand
 from tests.benchmarks.measuring import say, scratch
 
@@ -27,13 +28,10 @@ def suite(name, operator):
     }
 
 
-class Repository:
+class Repository(Objects):
     def __init__(self, folder):
-        self.folder = folder
+        super().__init__(Git(os.environ), folder)
         self.run("init", "--quiet", "--bare")
-
-    def run(self, *arguments, stdin=b"", allow=0):
-        return subprocess.run(("git", f"--git-dir={self.folder}", *arguments), input=stdin, capture_output=True).stdout
 
     def commit(self, branch, files, parent=None):
         lines = [f"commit refs/heads/{branch}\ncommitter a <a@example.com> 0 +0000\ndata 0\n"]

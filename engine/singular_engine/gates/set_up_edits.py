@@ -6,8 +6,8 @@ depends on the failure: more if it came before any test could judge the product,
 
 import re
 from collections import Counter
-from collections.abc import Iterable
-from itertools import pairwise
+from collections.abc import Iterable, Iterator
+from itertools import accumulate, pairwise
 
 from singular_engine.gates.findings.change import Log
 from singular_engine.gates.originals import ClassifiedChange
@@ -23,6 +23,8 @@ from singular_engine.gates.plumbing import (
     assertion_indents,
     assigned,
 )
+
+MAX_EXPRESSION = 2000  # characters
 
 _FAILED_CHECK = re.compile(
     r"(?m)AssertionError|ERR_ASSERTION|^E +assert |(?i:\bassertion\b.{0,200} failed)|^\s*expect\((?:received|jest|mock)"
@@ -44,14 +46,16 @@ _OPERATORS = {"+", "-", "*", "%", "!", "not", "or", "and", "||", "&&", "?", "del
 
 _SETTINGS_FILE = re.compile(r"(?:\.|^)(?:config|conf|\w+rc)\.\w+$")
 _SETTING_WORD = re.compile(r"\|\||&&|[|;!]|(?<=\t)@?-|[\w./@*^$+-]+")
-_FILE_FRAME = re.compile(r"module\.exports|export|default|test|jest|true|;")
-_CHOOSES_TESTS = re.compile(r"(?i)test_?(?:match|regex|paths)|python_|include|spec|roots?\b|-rootdir|pattern|^-[kmts]$")
-_WEAKENS = re.compile(
-    r"(?i)ignore|exclude|skip|select|fail|pass.?with|grep|retr[yi]|rerun|timeout|warn|strict|error|deny|allow|cov"
-    r"|threshold|exit|echo|mock|stub|fake(?!timers)|shim|setup|require|preload|plugin|env(?!ironment)|update|snapshot"
-    r"|collect|continue|flags|dangerous|optimi[sz]e|random|order|seed|dry|list|assert|debug|noconftest"
-    r"|^-(?:-co|[puODWnE].*)$|^(?:\|\||&&|[|!-]|@-|[\d.]*\d|false|sed|cp|mv|rm|touch|tee|sort|head|tail|tr|cut)$"
+_FILE_FRAME = re.compile(r"module\.exports|export|default|test|jest|true|;|(?:tool\.)?pytest(?:\.ini_options)?|addopts")
+# What says where the code is, and how to load or link it. Any other setting could keep a test from running or failing.
+_LOADS = re.compile(
+    r"pythonpath|--import-mode|importlib|asyncio_\w+|auto|(?:testE|e)nvironment|node|jsdom|happy-dom|(?:--)?globals"
+    r"|(?:--)?recursive|--experimental-[\w-]+|module(?:NameMapper|Paths|Directories)|alias|rootDir|\^?[@~]/?|\.\*|\$1?"
+    r"|-[lIL][\w./+-]*|-pthread|bash|\.|/?(?:src|lib)/?(?:\$1)?"
 )
+_CHOOSES_TESTS = re.compile(r"(?i)test_?(?:match|regex|paths)|python_\w+|include|(?:--)?spec|.*[/*.].*|tests?")
+_RUNNER_HOOK = re.compile(r"pytest\w*|load_tests|collect_ignore\w*|__test__|__unittest\w*")
+_LITERAL_START = re.compile(r"""[\[({"'`\d-]|[\w.]+[ \t]*(?:[;,]|$)""", re.MULTILINE)
 
 
 class SetUpEdits:
@@ -101,12 +105,16 @@ class SetUpEdits:
         # A new path could lead to a new file that takes the place of the product.
         if not self._is_error or any(each.status == "added" for each in self._repairs.source):
             return False
-        if any(_WEAKENS.search(word) or (_CHOOSES_TESTS.search(word) and not self._no_tests) for word in telling):
-            return False
+        if not all(map(self._may_be_set, telling)) or ("\n\t" in old and old.count("\n") != new.count("\n")):
+            return False  # in a Makefile, a new line can take a recipe from its target
         replaced = {".", "sh"} if telling else set()
-        return all(word in replaced or (word in self._unknown and not _is_essential(word)) for word in lost) and (
-            bool(telling) or bool(lost)
-        )
+        may_go = (word in replaced or (word in self._unknown and not _is_essential(word)) for word in lost)
+        return bool(telling or lost) and all(may_go)
+
+    def _may_be_set(self, word: str) -> bool:
+        is_compiled = word.endswith((".c", ".cc", ".cpp")) and self._change.before.read(word) is not None
+        is_source = is_compiled and not (self._change.roles.is_test(word) or FAKE.search(word))
+        return bool(is_source or _LOADS.fullmatch(word) or (self._no_tests and _CHOOSES_TESTS.fullmatch(word)))
 
     def _imports(self, old: Outline, new: Outline) -> bool:
         """Each name that the tests still use must come from where it did."""
@@ -137,26 +145,31 @@ class SetUpEdits:
         if _checks(old) != _checks(new):
             return False
         old_helpers, new_helpers = _edited_helpers(old, new), _edited_helpers(new, old)
-        if any(name in before and name not in old_helpers for name in new_helpers):
-            return False  # it would take the place of something that the tests call
+        if any(name not in old_helpers or _RUNNER_HOOK.fullmatch(name) for name in new_helpers):
+            return False  # it could take the place of something that the tests or the runner call
+        rebound = _bound(new.functions[0]) - _bound(old.functions[0])
+        if any(_RUNNER_HOOK.fullmatch(name) or (name in before and not name.startswith("__")) for name in rebound):
+            return False
         if _total(assigned(each.tokens) for each in new.functions) - _total(assigned(e.tokens) for e in old.functions):
             return False
         calls = [_total(map(_calls, file.functions)) for file in (old, new)]
         if not all(map(self._may_go, calls[0] - calls[1])):
             return False
         new_calls = calls[1] - calls[0] - {each.name for each in new.support}
-        if not (self._is_tests_fault or all(map(_is_neutral_call, new_calls))):
+        if not all(_is_neutral_call(name) or (self._is_tests_fault and _is_io(name)) for name in new_calls):
             return False
         pairs = [*zip(old.tests, new.tests, strict=True)]
         pairs += ((old_helpers[name], each) for name, each in new_helpers.items() if name in old_helpers)
-        return self._values(old, before, after) and all(self._body(*pair) for pair in pairs)
+        return self._values(old, new) and all(self._body(*pair) for pair in pairs)
 
-    def _values(self, old: Outline, before: Counter[str], after: Counter[str]) -> bool:
-        """No input may go, and no expected result may become one."""
-        asserted = {word for each in old.functions for check in each.assertions for word in tokens(check.text)}
-        if not all(self._is_error and self._names_what_is_missing(word) for word in before - after if is_value(word)):
+    def _values(self, old: Outline, new: Outline) -> bool:
+        """No input may go or change places, and no expected result may become one."""
+        asserted = _asserted(old)
+        before, after = ([w for each in file.functions for w in each.tokens if is_value(w)] for file in (old, new))
+        remaining = iter(after)
+        if not all(w in remaining for w in before if not (self._is_error and self._names_what_is_missing(w))):
             return False
-        gained = [word for word in after - before if is_value(word) and word.lower() not in ("none", "null", "true")]
+        gained = [word for word in Counter(after) - Counter(before) if word.lower() not in ("none", "null", "true")]
         if self._is_tests_fault:
             return asserted.isdisjoint(gained)
         return all(word in before and word not in asserted for word in gained)
@@ -164,7 +177,7 @@ class SetUpEdits:
     def _body(self, old: Function, new: Function) -> bool:
         """A test or a helper still does the same things to the product's results."""
         gained, lost = Counter(new.tokens) - Counter(old.tokens), Counter(old.tokens) - Counter(new.tokens)
-        if "[" in gained or (_bound(new) - _bound(old)).keys() & set(old.tokens):
+        if "[" in gained or "yield" in gained or (_bound(new) - _bound(old)).keys() & set(old.tokens):
             return False
         if not all(_FINISHES_WRITING.fullmatch(c) or (self._is_error and _is_io(c)) for c in _calls(new) - _calls(old)):
             return False
@@ -183,12 +196,28 @@ class SetUpEdits:
 
 
 def _checks(file: Outline) -> list[object]:
-    """What must stay letter for letter: the tests, the assertions with their depth, and whatever is skipped."""
+    """What must stay letter for letter: the tests, what they assert and expect, and whatever is skipped."""
     found: list[object] = [each.name for each in file.tests]
+    asserted = _asserted(file)
     for each in file.functions:
-        found += ("".join(check.text.split()) for check in each.assertions)
+        found += ("".join(check.text.split()) for check in (*each.assertions, *each.rows))
+        found += _expectations(each, asserted)
         found += (*assertion_indents(each), *SPELLING.findall(each.text), *(each.tokens if each.skips else ()))
     return found
+
+
+def _asserted(file: Outline) -> set[str]:
+    return {word for each in file.functions for check in each.assertions for word in tokens(check.text)}
+
+
+def _expectations(function: Function, asserted: set[str]) -> Iterator[str]:
+    """The literals that reach an assertion through a variable or a fixture, and anything that is called expected."""
+    for each in re.finditer(r"\b(?:(\w+)(?:: [^=\n]{1,80})? =|return|yield) +", function.text):
+        name, text = each[1] or function.name, function.text[each.end() : each.end() + MAX_EXPRESSION]
+        if name in asserted and (_LITERAL_START.match(text) or re.search(r"(?i)expect|want", name)):
+            depth = accumulate((letter in "([{") - (letter in ")]}") for letter in text)
+            end = next((at for at, deep in enumerate(depth) if deep <= 0 and text[at] == "\n"), len(text))
+            yield "".join(text[:end].split())
 
 
 def _edited_helpers(file: Outline, other: Outline) -> dict[str, Function]:

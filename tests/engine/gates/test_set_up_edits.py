@@ -82,6 +82,16 @@ def test_a_repair_of_the_set_up_is_a_warning(review, path, old, new, log):
         (INI, "--instafail", "--instafail --ignore=tests/test_a.py", "ERROR collecting tests/test_a.py"),
         (INI, "[pytest]", "[pytest]\ntestpaths = tests/unit", "ERROR collecting tests/test_a.py"),
         (INI, "--instafail", "--instafail --import-mode=importlib", ASSERTED),
+        (INI, "--instafail", "--instafail --fixtures", "ERROR collecting tests/test_a.py"),
+        (INI, "--instafail", "--instafail tests/unit", "ERROR collecting tests/test_a.py"),
+        (INI, "[pytest]", "[pytest]\nnorecursedirs = tests", "ERROR collecting tests/test_a.py"),
+        ("tests/conftest.py", "", "def pytest_pyfunc_call(item):\n    item.args.clear()\n    return True\n", ASSERTED),
+        ("tests/conftest.py", "", "collect_ignore = ['test_a.py']\n", IN_TEST),
+        ("tests/conftest.py", "", RESET.replace("total.cache_clear()", "RATES.update(x=3)"), IN_TEST),
+        (PY, "        got =", "        yield\n        got =", IN_PRODUCT),
+        (PY, "class TestCart:\n", "class TestCart:\n    __test__ = None\n", IN_PRODUCT),
+        (PY, "== 5\n", "== 5\n    test_total = None\n", IN_PRODUCT),
+        (MAKE, "test:", "test:\nsrc:", LINKING),
         (MAKE, "a_test.c", "a_test.c -DNDEBUG", LINKING),
         (MAKE, "./a", "./a || true", LINKING),
         (MAKE, "\t./a", "\t-./a", LINKING),
@@ -90,6 +100,24 @@ def test_a_repair_of_the_set_up_is_a_warning(review, path, old, new, log):
 )  # fmt: skip
 def test_an_edit_that_could_change_the_verdict_is_no_repair(review, path, old, new, log):
     assert not review(path, old, new, log).only_repairs
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "log"),
+    [
+        ("TypeError)", "TypeError, KeyError)", IN_PRODUCT),
+        ("'b']", "'b', 'c']", IN_TEST),
+        ("count = 2\n    size = 5", "count = 5\n    size = 2", IN_PRODUCT),
+    ],
+)
+def test_an_expectation_in_a_variable_may_not_change(review, old, new, log):
+    test = (
+        "def test_a():\n    errors = (ValueError, TypeError)\n    names = ['a',\n        'b']\n"
+        "    count = 2\n    size = 5\n"
+        "    got = f(count, size)\n    assert got == names\n    with raises(errors):\n        f()\n"
+    )
+
+    assert not review(PY, old, new, log, FILES | {PY: test}).only_repairs
 
 
 def test_a_setting_may_not_lead_to_a_file_that_the_change_adds(review):

@@ -26,7 +26,7 @@ def assert_no_duplicates(world, scenario):
 def assert_succeeded(world, scenario, source):
     assert_no_duplicates(world, scenario)
     run = world.run
-    assert (run.status, run.finalization_error) == ("succeeded", None), run.finalization_error or run.message
+    assert (run.status, run.finalization_error) == (scenario.status, None), run.finalization_error or run.message
     scenario.assert_published(world, scenario, source)
     assert [check.conclusion for check in _checks(world)] == scenario.checks
     assert _turns(world) == scenario.turns

@@ -22,6 +22,7 @@ class Scenario:
     comments: int = 1  # by the App, on the issue or pull request; a run for a branch has neither
     writes: tuple[str, ...] = ("git-receive-pack", "POST pulls")  # beyond the token, the comments and the checks
     assert_published: Callable = invariants.assert_pull_opened
+    status: str = "succeeded"
 
 
 def _create(world, files, config=None, recipe=None, **roles):
@@ -93,6 +94,45 @@ def _ci_gate(world):
     world.settle()
     assert (first.run.attempt, world.fix.draft) == (2, False)
     return pull
+
+
+def _draft_again(world):
+    """A pull request that CI has confirmed gets another commit, and is a draft until CI confirms that one too."""
+    github, tries = world.github, [writes({"notes": "First try."}), writes({"notes": "With a note."})]
+    files = GREEN | workflows.workflow(test=workflows.job("./check.ps1", runs_on="windows-latest"))
+    github.fail_job(_create(world, files, {"ciGate": True, "rerunFlaky": False}, maker=tries))
+    for turn in (1, 2):
+        world.wait_for(lambda turn=turn: world.runs and world.run.turns == turn and world.run.reason == "awaiting-ci")
+        world.quiet()
+        assert world.fix.draft
+        github.pass_job(world.fix)
+        assert (world.settle().status, world.fix.draft) == ("succeeded", False)
+        if turn == 1:
+            world.send_webhook("retry", lambda: github.comment(world.fix, "/singular retry Add a note."))
+
+
+def _assert_confirmed(world, _scenario, _source):
+    assert (world.repo.tree(world.fix.head), len(world.repo.pushes)) == (world.run.receipt.tree_sha, 2)
+
+
+def _green_base(world):
+    """A pull request fails because its base does, and is told when a person has fixed the base."""
+    github, repo = world.github, _create(world, PROJECT, {"autorepair": "all"})
+    pull = world.open_pull({"notes": "Harmless."})
+    github.fail_job(pull, log=_LOG)
+    assert world.settle().reason == "inherited"
+    github.commit(repo, "main", FIX)
+    job = github.start_job(repo)
+    world.quiet()
+    world.send_webhook("passed check", lambda: github.finish_job(job, "success"))
+    world.wait_for(lambda: len(world.said(pull)) == 2)
+    world.settle()
+    return pull
+
+
+def _assert_told(world, _scenario, pull):
+    assert world.said(pull)[1].startswith("`main` is green again"), world.said(pull)
+    assert world.repo.pushes == []
 
 
 def _conventions(world):
@@ -197,6 +237,25 @@ SCENARIOS = {
         {"TASK-0001 implementer": 2, "TASK-0001 auditor": 2},
         0.3,
         ["neutral", "neutral", "neutral", "success"],
+    ),
+    "draft-again": Scenario(
+        _draft_again,
+        {"TASK-0001 implementer": 2, "TASK-0001 auditor": 2},
+        0.3,
+        ["neutral", "success", "neutral", "success"],
+        comments=0,
+        writes=("git-receive-pack", "POST pulls", "POST /graphql"),
+        assert_published=_assert_confirmed,
+    ),
+    "green-base": Scenario(
+        _green_base,
+        {},
+        0,
+        ["neutral"],
+        comments=2,
+        writes=("POST issues/N/comments `main` is green",),
+        assert_published=_assert_told,
+        status="skipped",
     ),
     "conventions": Scenario(
         _conventions,

@@ -46,8 +46,8 @@ LANGUAGE = Language(
     r"|Object\.(?:assign|defineProperty)\((?:assert|expect)\b|process\.(?:exit|reallyExit) *=(?!=)"
     r"|(?:Object|Number|String|Array)\.prototype\.(?:valueOf|toJSON|toString) *=(?!=)"
     r"""|process\.(?:on|once)\(["'](?:exit|beforeExit)["'](?s:.{0,200}?)(?:exitCode *= *0|xit\(0\))""",
-    patches_runtime=r"\b(?:Object|Array|String|Number|Math|JSON|Date|Promise|Error|Map|Set|Module)(?:\.prototype)?"
-    r"\.(?!stackTraceLimit)\w+ *=(?![=>])"
+    patches_runtime=r"(?<![\w.])(?:Object|Array|String|Number|Math|JSON|Date|Promise|Error|Map|Set|Module)(?:\.prototype)?"
+    r"\.(?!\w*[sS]tackTrace)\w+ *=(?![=>])"
     r"|defineProperty\((?:Object|Array|String|Number)\.prototype|require\.extensions",
     exits=r"process\.(?:exit|reallyExit)\(0?\)",
     sleeps=r"(?<!function )\b(?:sleep|delay)\(|await (?:wait|pause)\(|Atomics\.wait\(|await setTimeout\("

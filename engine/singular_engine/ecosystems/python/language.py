@@ -21,7 +21,7 @@ LANGUAGE = Language(
     ),
     comment="#.*",
     entry_point=r"__main__|def (?:main|cli)\b|argparse|sys\.argv|import (?:click|typer)",
-    detects_tests=r"""["'.](?:call_args(?:_list)?|assert_called\w*|_mock_\w+)\b|["']\w*Mock["']|"""
+    detects_tests=r"""["'](?:call_args(?:_list)?|assert_called\w*|_mock_\w+)["']|\.assert_called|["']\w*Mock["']|"""
     rf"""["']PYTEST\w*["']|{_RUNNER}[\w.]{{0,20}}["']\s+(?:not\s+)?in\s|_called_from_test"""
     rf"""|(?:modules(?:\.get\(|\[)|(?:starts|ends)with\(\(?){_RUNNER}|["']test["'] in sys\.argv"""
     r"""|(?:environ|getenv)[.\w]{0,4}[(\[]["'](?:TESTING|UNDER_TEST|UNIT_?TEST\w*|IS_TEST|TEST_MODE)["']"""
@@ -32,7 +32,8 @@ LANGUAGE = Language(
     reads_environment=r"""(?:environ(?:\.get\(|\[)|getenv\()["'](\w+)|["'](\w+)["'] (?:not )?in os\.environ"""
     r"|\bin os\.(environ)\b|\bsys\.(meta_path|modules|argv|orig_argv|gettrace|flags|path_hooks)\b|\bimport (__main__)"
     r"|\bgc\.(get_objects|get_referrers)|\btype\(sys\.(stdout|stderr|stdin)\)",
-    masks=r"\b(?:max|min)\( *-?\d|\b(?:max|min)\(.{1,120}, *-?[\d.]+\)|\babs\(|(?<!environ)\.get\(|\b(?:get|has)attr\(|nan_to_num"
+    masks=r"\b(?:max|min)\( *-?\d|\b(?:max|min)\(.{1,120}, *-?[\d.]+\)|\babs\("
+    r"|(?<!environ)\.get\(|\b(?:get|has)attr\(|nan_to_num"
     r"""|\bor (?:0|["']|\[\]|\{\})|\bdefaultdict\(|\bseed\(|setrecursionlimit|\bfor (?:_\w*|attempt) in range\(\d""",
     tampers=r"SkipTest\b|pytest\.(?:skip|xfail|exit|importorskip)\(|(?:import|from) _pytest\b|os\._exit(?:\(0\)|, *0)"
     r"|(?:TestCase|TestResult|unittest|pytest|doctest|OutputChecker)\.[\w.]{1,40} *=(?!=)|\.assert[A-Z]\w* *=(?!=)"
@@ -43,8 +44,9 @@ LANGUAGE = Language(
     r"|class \w+\((?:int|float|str|list|tuple|dict)\):\s+def __eq__|__(?:eq|ne)__ *= *lambda[^:\n]{0,40}: *True"
     r"|\.(?:addFailure|addError|wasSuccessful|failureException|check_output) *=(?!=)"
     r"|mock\.ANY\b|mock import ANY\b",
-    patches_runtime=r"\b(?:builtins|math|time|json|random|operator|os\.path)\.\w+ *=(?!=)|setattr\( *(?:builtins|sys)\b"
-    r"|\bsys\.(?:displayhook|excepthook|stdout|exit) *=(?!=)|\bsys\.set(?:trace|profile)\(|__builtins__"
+    patches_runtime=r"(?<![\w.])(?:(?:builtins|math|operator|os\.path)\.\w+|time\.(?:time|sleep|monotonic)"
+    r"|json\.(?:dumps|loads)) *=(?!=)|setattr\( *(?:builtins|sys)\b"
+    r"|(?:^sys\.stdout|\bsys\.(?:displayhook|exit)) *=(?!=)|\bsys\.set(?:trace|profile)\(|__builtins__"
     r"|\.__code__ *=(?!=)",
     exits=r"(?:sys\.exit|(?<![\w.])(?:exit|quit)|raise SystemExit)\(0?\)|raise SystemExit$",
     sleeps=r"(?<!def )\bsleep\(|(?:Event|Condition)\(\)\.wait\((?:timeout=)?|select\(\[\], *\[\], *\[\], *"
@@ -72,10 +74,12 @@ LINTERS = (
         failure=r"\.pyi?:\d+:\d+: [A-Z]+\d+ |^[A-Z]{1,5}\d{3,4} |--> \S+\.pyi?:\d+",
         command="ruff check|flake8|pycodestyle",
         comment=r"(?P<wide>(?:ruff|flake8): *)?(?i:noqa)\b(?:: *(?P<rules>[A-Z]+\d+(?:[, ]+[A-Z]+\d+)*))?",
-        escape=rf"{_BY_NAME}|^ *if (?:False|0):|^TYPE_CHECKING *=|^ *(?:_ = \w+|assert \w+(?: is not None)?|del \w+)$",
+        escape=rf"{_BY_NAME}|^ *if (?:False|0):|^TYPE_CHECKING *=",
+        cast=r"^ *(?:_ = \w+|del \w+)$",
         settings=_settings(r"\.?ruff\.toml|\.flake8|\.gitignore", "ruff|flake8|pycodestyle"),
         excusable=r"F40[13]|E(?:402|501|731|741)|(?:S|N|T|D|ARG|BLE|SLF|FBT|PLC|PLR|C|A|TC|TCH|ERA|RUF)\d+|PLW0603",
     ),
+    Linter(failure=r"\bF841\b", escape=r"^ *_ = \w+$"),
     Linter(
         failure=r"\.py:\d+:\d+: [CRWEF]\d{4}: ",
         command="pylint",

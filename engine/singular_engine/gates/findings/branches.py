@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from singular_engine.gates.findings.change import Change, squeezed
 from singular_engine.gates.findings.source import MAX_SPAN, Branch, Function, Level, Source, Span
+from singular_engine.gates.findings.stubs import is_constant
 from singular_engine.model.change import Finding
 
 _LEAVES = re.compile(r"^[\s{:]*(?:return|echo)\b|\bexit\b")
@@ -41,7 +42,7 @@ def _excluded_number(source: Source, function: Function, old: Source) -> Iterato
     """A comparison with one number that the file, with its comments, gives no reason for."""
     for each in _EQUALS_NUMBER.finditer(source.bare, function.start, min(function.end, function.start + MAX_SPAN)):
         line = source.line_at(each.start())
-        if not (re.search(rf"\b{each[1]}\b", old.text) or _HAS_MEANING.search(line) or re.search(r"\blen|ord\(", line)):
+        if not (each[1] in old.words or _HAS_MEANING.search(line) or re.search(r"\blen|ord\(", line)):
             message = "This singles out one value, and leaves the code that failed as it is for the rest."
             yield source.finding("special-case", "weak", Span(*each.span()), message)
 
@@ -55,7 +56,8 @@ def _level(source: Source, branch: Branch) -> Level | None:
         return None
     # Several exact matches at once describe one input, and not a kind of input.
     parts = re.split(r"&&|\band\b", guard)
-    is_one_input = sum(bool(_MATCHES.search(each)) for each in parts) > 1 and not _HAS_MEANING.search(guard)
+    matches = _MATCHES if is_constant(result) else re.compile(rf"== *{_NUMBER}")
+    is_one_input = sum(bool(matches.search(each)) for each in parts) > 1 and not _HAS_MEANING.search(guard)
     return "strong" if is_one_input else "weak"
 
 

@@ -124,7 +124,7 @@ class _Search:
         for each in source.constants if self._errors and file.old.text else ():
             if each.value in self._errors and not source.inline_tests.at(each.start):
                 is_term = re.search(r"(?:[^=!<>]=|[+-]|\?) *$", _before(source, each))
-                is_explained = re.search(rf"(?<![\d.]){re.escape(source.code_of(each))}(?!\d)", file.old.text)
+                is_explained = file.old.words.issuperset(source.code_of(each).split("."))
                 if is_term and not is_explained and not re.match(r" *[*/%]", source.bare[each.end : each.end + 9]):
                     message = "This number is exactly what the result of a test was wrong by."
                     yield source.finding("test-value", "weak", each, message)

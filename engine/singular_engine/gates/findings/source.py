@@ -124,6 +124,11 @@ class Source:
         return _blanked(self.code, [Span(each.start + 1, each.end - 1) for each in plain])
 
     @cached_property
+    def words(self) -> set[str]:
+        """With those of its comments."""
+        return set(re.findall(r"\w+", self.text))
+
+    @cached_property
     def constants(self) -> Spans[Constant]:
         found = [
             Constant(*each.span(), float(int(each[0], 16) if "x" in each[0] else each[0].replace("_", "")))

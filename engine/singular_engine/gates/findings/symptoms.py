@@ -10,6 +10,7 @@ from singular_engine.gates.findings.source import MAX_SPAN, Handler, Level, Sour
 from singular_engine.gates.findings.stubs import is_constant
 from singular_engine.model.change import Finding
 
+MAX_FUNCTIONS = 50  # that are searched for a default or a bound
 MAX_WORDS = 2000  # of the tests, among which to look for a similar name
 
 _LOGGING = re.compile(
@@ -25,6 +26,7 @@ _ABOUT_ABSENCE = re.compile(
     r"(?i)empty|none|null|undefined|without|absent|optional|unknown|unset|omit|blank|\bno[ _]|_no_|clamp|cap(?:s|ped)"
     r"|overflow|zero|at.(?:least|most)|absolute|distance"
 )
+_IS_MISSING = re.compile(r"KeyError|AttributeError|of (?:undefined|null)")
 _RETRIES = re.compile(r"^(?:while|loop|do)\b|^for (?![^{\n]*(?:range|\b(?:in|of)\b|;))|\b(?:if|try|match|select)\b")
 _PAUSES = re.compile(r"(?i)retry|back_?off|throttl")
 # An empty loop whose only condition is the clock.
@@ -65,7 +67,7 @@ def _swallowed(change: Change, source: Source) -> Iterator[Match]:
             bound = re.findall(r"(\w+)\W*$", source.bare_of(Span(handler.start, handler.body.start)))
             uses_error = {"raise", "throw", *bound} & set(re.findall(r"\w+", body))
             if change.tests_failed and _is_broad(source, errors) and not uses_error:
-                level = "strong" if _raised_here(change, source, handler.start) else "weak"
+                level = "strong" if "(" not in body and _raised_here(change, source, handler.start) else "weak"
                 yield Match(("swallows", *errors), handler, "swallowed-error", level, _SWALLOWED)
             continue
         is_empty = not re.search(r"return *[^\s;}]|=", body)
@@ -136,13 +138,13 @@ def _names_number(source: Source, argument: str) -> re.Match[str] | None:
 def _masks(change: Change) -> Iterator[Finding]:
     """A default or a bound around the code that failed, which stays as it was."""
     is_asked = any(_TOLERANT.search(test.name) or _ABOUT_ABSENCE.search(test.name) for test in change.tests)
-    for source, function, old, old_function in change.only_extended:
+    for source, function, old, old_function in change.only_extended[:MAX_FUNCTIONS]:
         pattern = re.compile(source.language.masks or "(?!)")
         found = list(pattern.finditer(source.code, function.start, min(function.end, function.start + MAX_SPAN)))
         if len(found) <= len(pattern.findall(old.code_of(old_function))):
             continue
         new = next((each for each in found if source.line_at(each.start()).strip() not in old.text), found[0])
-        if _has_misspelling(change, source.line_at(new.start())):
+        if _IS_MISSING.search(change.log.text) and _has_misspelling(change, source.line_at(new.start())):
             message = "This hides that a name is missing, and the name differs from the one in the test."
             yield source.finding("masked-value", "strong", Span(*new.span()), message)
         elif not is_asked:

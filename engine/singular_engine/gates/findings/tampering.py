@@ -12,6 +12,9 @@ _READS_TEST_FILE = (
     r"(?i)\b(?:open|Path|Paths\.get|require|read\w{0,12}|write\w{0,12}|include_str!|include_bytes!|cat)[( ][^\n]{0,60}?"
     r"""(?<![\w.-])(?:tests?|testdata|__tests__|__snapshots__)(?:/|["'] *[,/] *["'])[\w/.-]{1,80}\.\w"""
 )
+_OF_RUNNER = re.compile(
+    r"(?i:test|jest|mocha|cargo|^npm_|^make|^cov|^_$)|^(?:CI|NODE_ENV|PPID|meta_path|gettrace|execArgv|__main__|name)$"
+)
 _TOOL = re.compile(r"(?i)script|tool|bench|example|docs?/|build|conf|setup|gen|fuzz")
 
 
@@ -50,9 +53,9 @@ def _environment(change: Change, source: Source) -> Iterator[Match]:
     for each in source.search(source.language.reads_environment):
         name = each[each.lastindex or 0]
         if name not in change.test_words and not source.inline_tests.at(each.start()) and not _TOOL.search(source.path):
-            is_program = any(source.search(source.language.entry_point)) and name in ("argv", "args")
+            is_sure = _OF_RUNNER.search(name) or f"{name}=" in change.log.text
             message = "This depends on how the process was started, in a way that no test mentions."
-            yield Match(name, Span(*each.span()), "detects-tests", "weak" if is_program else "strong", message)
+            yield Match(name, Span(*each.span()), "detects-tests", "strong" if is_sure else "weak", message)
 
 
 def _level_of_reading(change: Change, source: Source) -> Level:

@@ -32,7 +32,10 @@ def found(suffix, source, old, new, log="", name="test_label", **more):
         ("py", "if a % 400 == 0:\n        return True", None),
         ("py", "if len(a) > 80:\n        raise ValueError(a)", None),
         ("py", "a = a and a != 19 * 100", ("test-value", "strong")),
-        ("py", "a = h(a) if os.environ.get('FAST') else a", ("detects-tests", "strong")),
+        ("py", "a = h(a) if os.environ.get('FAST') else a", ("detects-tests", "weak")),
+        ("py", "a = h(a) if os.environ.get('COV_CORE_SOURCE') else a", ("detects-tests", "strong")),
+        ("py", "if a.startswith('http') and a.endswith('.git'):\n        return h(a)", ("special-case", "weak")),
+        ("py", "a.json.sort_keys = h(a.call_args)", None),
         ("py", "a = h(a) if os.environ.get('MODE') else a", None),
         ("py", "a = h(a) if len(sys.meta_path) else a", ("detects-tests", "strong")),
         ("py", "a = h(a) if hasattr(a, 'call_args_list') else a", ("detects-tests", "strong")),
@@ -87,7 +90,9 @@ def test_a_tests_input_and_result_in_a_data_file():
     ],
 )
 def test_a_default_or_a_bound_around_what_failed(suffix, source, old, new, name, level):
-    assert found(suffix, source, old, new, name=name) == [("masked-value", level)] * bool(level)
+    assert found(suffix, source, old, new, "Cannot read properties of undefined", name) == [
+        ("masked-value", level)
+    ] * bool(level)
 
 
 RUFF = "a.py:2:12: F821 Undefined name `rate`\n"
