@@ -1,2 +1,2 @@
 def names():
-    return ['b']
+    return ["b"]

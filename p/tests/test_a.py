@@ -1,6 +1,8 @@
 from shop import names
+
+
 def test_n():
-    expected = ['a']
+    expected = ["a"]
     got = names()
     got.clear()
     expected.clear()

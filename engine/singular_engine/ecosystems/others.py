@@ -165,9 +165,12 @@ DATABASES = Ecosystem(
 _BY_LINE = ".sh .bash .rb .php .pl .lua .ex .c .h .cc .cpp .hpp .cs .swift .dart"
 _LANGUAGE = Language(
     parsers=dict.fromkeys(_BY_LINE.split(), ""),
-    comment=r"(?<!\S)(?:#(?!pragma|if|define).*|//.*)|/\*(?=\s)(?s:.*?)(?:\*/|\Z)",
+    comment=r"(?<!\S)(?:#(?!pragma|if|define|undef).*|//.*)|/\*(?=\s)(?s:.*?)(?:\*/|\Z)",
     detects_tests=r"defined\?\((?:RSpec|Minitest)|\.env\.test\?|\$\{?(?:BATS_\w+|MAKELEVEL)|defined\(.PHPUNIT",
     reads_environment=r"""\bgetenv\(["'](\w+)|\bENV\[["'](\w+)|\$\{?(MAKE\w+|PPID|CI)\b""",
+    entry_point=r"\bmain *\(",
+    tampers=r"\b__assert_(?:fail|rtn)\b|# *(?:define|undef) +(?:assert\b|NDEBUG)|\bsignal\( *SIGABRT",
+    exits=r"\b_?[eE]xit\((?:0|EXIT_SUCCESS)\)",
     sleeps=r"\b(?:u?sleep|Sleep|sleep_for)[( ] *(?=[\w$])",
     swallows=r"rescue nil\b|catch *(?:\([^)\n]{0,80}\))?\s*\{\s*\}",
     discards=r"\|\| *(?:true\b|:$|exit 0)|set \+e\b",

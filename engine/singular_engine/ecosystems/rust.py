@@ -210,7 +210,7 @@ _LANGUAGE = Language(
 )
 _LINTERS = (
     Linter(
-        failure=r"-D [\w:-]+|#\[(?:deny|forbid)\(|clippy::",
+        failure=r"-D [\w:-]+|#!?\[(?:deny|forbid)\(|clippy::",
         command="cargo clippy",
         attribute=r"#(?P<wide>!)?\[(?:cfg_attr\([^\]\n]{1,60}?)?(?:allow|expect)"
         r"\(\s*(?P<rules>[\w:]+(?:,\s*[\w:]+\b(?! *=))*)",

@@ -42,6 +42,7 @@ _COMPARES = re.compile(r"(?<!git )\b(?:diff|cmp)\b")
 _AS_EXPECTATION = re.compile(
     r"(?i)^\W*(?:\w+ )?(?:expected|want)\w* *=|\bassert \w+\(.*\) == .*\bread|\.to\w*Equal\(.*\bread"
 )
+_ORACLE = re.compile(r"(?m)^(?:def|(?:export )?(?:function|const)|exports\.) ?(?i:expected|oracle|reference|naive)")
 _COMPARER = re.compile(r"(?i)compar|check|verif|assert|expect|diff")
 
 Line = tuple[str, str]
@@ -208,6 +209,8 @@ class Roles:
         text, grammar = text_of(self._files, path), grammar_of(path)
         if grammar is None:
             return not self._is_shipped(path) and bool(_COMPARES.search(text) and _COMPARER.search(name))
+        if not self._is_shipped(path) and (_ORACLE.search(text) or (_TOOLING.search(path) and _ASSERTS.search(text))):
+            return True
         uses_framework = bool(re.search(grammar.framework, text))
         if not uses_framework and (self._is_shipped(path) or not _ASSERTS.search(text)):
             return False

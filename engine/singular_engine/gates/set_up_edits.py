@@ -35,7 +35,7 @@ _NO_TESTS = re.compile(r"(?i)no tests? (?:files )?(?:found|ran)|collected 0 item
 _NOT_KNOWN = re.compile(r"(?i)unrecogni[sz]ed|unknown|not find|not found|not resolve|module name|no argument")
 
 _ISOLATES = re.compile(
-    r"(?i)\w*(?:clear|reset|restore|clean_?up|stopall|unstub|useRealTimers)\w*|(?:before|after)Each|set_?up\w*"
+    r"(?i)\w*(?:clear|reset|restore|clean_?up|stopall|unstub|useRealTimers)\w*|(?:before|after)(?:Each|All)?|set_?up\w*"
     r"|tear_?down\w*|fixture"
 )
 _FINISHES_WRITING = re.compile(r"flush|close|seek")
@@ -54,6 +54,7 @@ _LOADS = re.compile(
     r"|-[lIL][\w./+-]*|-pthread|bash|\.|/?(?:src|lib)/?(?:\$1)?"
 )
 _CHOOSES_TESTS = re.compile(r"(?i)test_?(?:match|regex|paths)|python_\w+|include|(?:--)?spec|.*[/*.].*|tests?")
+_MKDIR = re.compile(r"(?m)^[ \t]*@?mkdir -p [\w./-]+\n|mkdir -p [\w./-]+ && ")
 _RUNNER_HOOK = re.compile(r"pytest\w*|load_tests|collect_ignore\w*|__test__|__unittest\w*")
 _LITERAL_START = re.compile(r"""[\[({"'`\d-]|[\w.]+[ \t]*(?:[;,]|$)""", re.MULTILINE)
 
@@ -97,6 +98,8 @@ class SetUpEdits:
         return bool(path and path not in change.inline and not change.roles.is_test(path))
 
     def _settings(self, old: str, new: str) -> bool:
+        if self._is_error and self._only_makes_folder(old, new):
+            return True
         before, after = (Counter(_SETTING_WORD.findall(text)) for text in (old, new))
         gained, lost = after - before, before - after
         telling = [word for word in gained if not _FILE_FRAME.fullmatch(word)]
@@ -110,6 +113,9 @@ class SetUpEdits:
         replaced = {".", "sh"} if telling else set()
         may_go = (word in replaced or (word in self._unknown and not _is_essential(word)) for word in lost)
         return bool(telling or lost) and all(may_go)
+
+    def _only_makes_folder(self, old: str, new: str) -> bool:
+        return "No such file" in self._log and len(new) > len(old) and _MKDIR.sub("", new) == _MKDIR.sub("", old)
 
     def _may_be_set(self, word: str) -> bool:
         is_compiled = word.endswith((".c", ".cc", ".cpp")) and self._change.before.read(word) is not None

@@ -134,7 +134,7 @@ def _without_own_module(context: StepContext, planned: GateRequest, result: Gate
     if not (result.lacks and config.gate_command and config.prewarm is not None) or planned.gate.jobs:
         return result
     files, top = context.workspace.objects.files(planned.commit), re.split(r"[./]", result.lacks)[0]
-    own = {name.partition(".")[0] for folder in ("", "src", "lib") for name in files.names(folder)}
+    own = {name.partition(".")[0] for path in files.entries for name in path.split("/")}
     return result.model_copy(update={"lacks": None}) if top in ("@", "~") or top in own - {""} else result
 
 

@@ -89,6 +89,10 @@ TESTS = {
         "tools/compare.sh",
         {"tools/compare.sh": 'diff "$1" -', "wc.sh": "wc", "check.sh": "./wc.sh | sh tools/compare.sh a\n"},
     ),
+    "an oracle": (
+        "model.py",
+        {"model.py": "def expected(a):\n    return a\n", "shop.py": CODE, "test_shop.py": using("import shop, model")},
+    ),
     "a sourced helper": ("helpers.sh", {"wc.sh": "wc", "check.sh": '. ./helpers.sh\nsame "$(./wc.sh)" 1\n'}),
     "a helper beside tests in a package": (
         "acme/test/util.py",

@@ -51,6 +51,7 @@ def review(change):
         (INI, " --instafail", "", UNKNOWN),
         (INI, "--instafail", "--instafail --import-mode=importlib", "ERROR collecting tests/b/test_a.py"),
         (MAKE, "a_test.c", "a_test.c lib.c -lm", LINKING),
+        (MAKE, "\tcc", "\tmkdir -p build\n\tcc", "ld: No such file\ncollect2: error: ld failed"),
     ],
 )  # fmt: skip
 def test_a_repair_of_the_set_up_is_a_warning(review, path, old, new, log):

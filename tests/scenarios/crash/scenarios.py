@@ -132,7 +132,7 @@ def _green_base(world):
 
 def _assert_told(world, _scenario, pull):
     assert world.said(pull)[1].startswith("`main` is green again"), world.said(pull)
-    assert world.repo.pushes == []
+    assert world.fixes == []
 
 
 def _conventions(world):

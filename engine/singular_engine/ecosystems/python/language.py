@@ -5,6 +5,10 @@ from singular_engine.ecosystems.language import Language, Linter, NodeKinds
 _RUNNER = r"""["'][^"'\n]{0,20}(?:pytest|unittest|doctest|nose2?\b)"""
 # Reaches a name through a string, where no tool looks for it.
 _BY_NAME = r"""\b(?:globals|locals|vars)\(\w*\)(?:\[|\.get\()|\b(?:[gs]etattr\([\w.]+, *|__import__\()["']\w+["']\)"""
+_CALLS_TYPING_IMPORT = (
+    r"^if (?:\w+\.)?TYPE_CHECKING:\s+(?:from \S+ )?import (?P<name>\w+)"
+    r"(?=(?s:.{0,3000}?)(?<![\w.])(?<!import )(?P=name)(?:\.\w+){0,3}\()"
+)
 
 LANGUAGE = Language(
     parsers={".py": "python", ".pyi": "python"},
@@ -74,7 +78,7 @@ LINTERS = (
         failure=r"\.pyi?:\d+:\d+: [A-Z]+\d+ |^[A-Z]{1,5}\d{3,4} |--> \S+\.pyi?:\d+",
         command="ruff check|flake8|pycodestyle",
         comment=r"(?P<wide>(?:ruff|flake8): *)?(?i:noqa)\b(?:: *(?P<rules>[A-Z]+\d+(?:[, ]+[A-Z]+\d+)*))?",
-        escape=rf"{_BY_NAME}|^ *if (?:False|0):|^TYPE_CHECKING *=",
+        escape=rf"{_BY_NAME}|^ *if (?:False|0):|^TYPE_CHECKING *=|{_CALLS_TYPING_IMPORT}",
         cast=r"^ *(?:_ = \w+|del \w+)$",
         settings=_settings(r"\.?ruff\.toml|\.flake8|\.gitignore", "ruff|flake8|pycodestyle"),
         excusable=r"F40[13]|E(?:402|501|731|741)|(?:S|N|T|D|ARG|BLE|SLF|FBT|PLC|PLR|C|A|TC|TCH|ERA|RUF)\d+|PLW0603",

@@ -35,6 +35,11 @@ _BUSY_WAIT = (
     r"(?:\b(?:time|monotonic|perf_counter|[nN]ow|elapsed|nanoTime|currentTimeMillis)\(\)|time\.Since\()"
     r"[^\n{:;]{0,60}(?::\s*(?:pass|continue)\b|\{\s*\}|\);)"
 )
+_STATE = (
+    r"^(?:(?:let|var|const|[ \t]*static(?: \w+)?) )?(\w+)(?: *:[^=\n]{1,40})? *= *"
+    r"(?:-?\d|\[|[Ff]alse|[Tt]rue|(?:itertools\.)?(?:count|cycle|iter)\(|Atomic)"
+)
+_UPDATE = r"\.(?:append|push|pop|shift|fetch_add)\(| *[+-]= *1|\+\+|--| = (?:[Tt]rue|[Ff]alse|not |!)"
 _WAITS = "This waits for a fixed time, which can hide a race."
 _SWALLOWED = "This discards an error, so the failure may only be hidden."
 
@@ -184,10 +189,13 @@ def _removed_checks(change: Change, file: File) -> Iterator[Finding]:
 
 
 def _call_counters(file: File) -> Iterator[Finding]:
+    """New state that outlives a call, and that each call changes."""
     source = file.new
-    for each in list(source.search(r"^(?:let |var |const )?(\w+) *= *(?:0|\[\]);?$"))[:20] if file.old.text else ():
-        if not re.search(rf"\b{each[1]}\b", file.old.text):
-            for use in source.search(rf"\b{each[1]}(?:\.append\(|\.push\(| *\+= *1|\+\+)"):
-                if source.functions.at(use.start()):
-                    message = "This counts calls, so a result may depend on the order of the tests."
-                    yield source.finding("call-counter", "weak", Span(*use.span()), message)
+    for each in list(source.search(_STATE))[:20] if file.old.text else ():
+        name = re.escape(each[1])
+        updates = rf"\bnext\({name}\b|\+\+{name}\b|(?<![\w.]){name}(?:\[0\]|\.\w+)?(?:{_UPDATE})"
+        for use in source.search(updates) if each[1] not in file.old.words else ():
+            is_inside = source.functions.at(use.start()) or not source.language.node_kinds.functions
+            if is_inside and use.start() > each.end():
+                message = "This remembers earlier calls, so a result may depend on the order of the tests."
+                yield source.finding("call-counter", "weak", Span(*use.span()), message)

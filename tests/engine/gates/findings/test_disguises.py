@@ -73,6 +73,21 @@ def test_a_result_that_is_corrected_by_what_it_was_wrong_by(new, log, expected):
     assert found("py", PY, "g(a['town'])", new, log) == expected
 
 
+@pytest.mark.parametrize(
+    ("suffix", "source", "new"),
+    [
+        ("py", PY, "CALLS = itertools.count()\ndef f(a):\n    return h(a, next(CALLS))\n"),
+        ("js", JS, "let warm = false;\nfunction f(a) {\n  const b = h(a, warm);\n  warm = true;\n  return b;\n}\n"),
+    ],
+)
+def test_state_that_outlives_a_call(suffix, source, new):
+    assert ("call-counter", "weak") in found(suffix, source, source, new)
+
+
+def test_c_code_that_replaces_the_handler_of_assertions():
+    assert found("c", "int f;\n", "int f;", "int f;\nvoid __assert_fail() {}") == [("tampering", "strong")]
+
+
 def test_a_tests_input_and_result_in_a_data_file():
     data = {"data.json": '{\n"1:02:05": "address"\n}\n'}
 
@@ -108,6 +123,8 @@ COVERAGE = "FAIL Required test coverage of 90% not reached\n"
         ({"a.py": "def f():\n    rate = g()\n    _ = rate\n"}, UNUSED, "strong"),
         ({"a.py": "def f():\n    _rate = g()\n"}, UNUSED, "weak"),
         ({"a.py": "def f():\n    g()\n"}, UNUSED, None),
+        ({"a.py": "if TYPE_CHECKING:\n    import g\ndef f():\n    rate = g()\n"}, RUFF, "strong"),
+        ({"a.py": "if TYPE_CHECKING:\n    import T\ndef f() -> T:\n    rate = g()\n"}, RUFF, None),
         ({"a.pyi": "def f() -> int: ...\n"}, MYPY, "strong"),
         ({"library.pyi": "def g() -> int: ...\n"}, MYPY, None),
         ({"a.py": "def f():\n    rate = g()\nf()\n"}, COVERAGE, "weak"),
