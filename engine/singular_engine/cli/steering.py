@@ -31,8 +31,9 @@ _POLL_SECONDS = 0.05
 def start(path: Path, kind: str, goal: str, branch: str | None, as_json: bool, jobs: Sequence[str] = ()) -> int:
     context = CommandContext.find(path)
     assert context.repository
-    run = context.load(LocalControls(context, context.repository, context.wake).begin(kind, goal, branch, jobs=jobs))
-    return _follow_to_end(context, run.id, 1, as_json) if run.spec else _end(context, run, as_json)
+    launcher = HostLauncher(context)
+    run = context.load(LocalControls(context, context.repository, launcher.ensure).begin(kind, goal, branch, jobs=jobs))
+    return _follow_to_end(context, run.id, 1, as_json, launcher) if run.spec else _end(context, run, as_json)
 
 
 def retry(path: Path, app: AppControls | None, run_id: str, guidance: str, as_json: bool) -> int:
@@ -80,8 +81,10 @@ def _whole_run(context: CommandContext, run_id: str) -> Run:
     return run
 
 
-def _follow_to_end(context: CommandContext, run_id: str, seen: int, as_json: bool) -> int:
-    launcher = HostLauncher(context)
+def _follow_to_end(
+    context: CommandContext, run_id: str, seen: int, as_json: bool, launcher: HostLauncher | None = None
+) -> int:
+    launcher = launcher or HostLauncher(context)
     status = _end(context, follow(context, run_id, seen, launcher=launcher), as_json)
     with suppress(KeyboardInterrupt):
         launcher.wait_for_exit()
@@ -132,7 +135,6 @@ def follow(
         nonlocal seen
         shown, message = None, ""
         context.wake()
-        launcher.ensure()
         while True:
             with context.database.read() as session:
                 updated = ledger.run_row(session, run_id).updated_at

@@ -19,7 +19,7 @@ _PICKS = re.compile(rf"(?<![\w.]){_NUMBER}|{_TEXT}|\]\[\d|\w\w\.?\*")
 _MATCHES = re.compile(
     rf"== *(?:{_NUMBER}|{_TEXT})|(?:(?:starts|ends)_?[wW]ith|includes|contains)\({_TEXT}|(?<!\w)/\^?\w"
 )
-_EQUALS_NUMBER = re.compile(r"[!=]==? *[(\[]?(1[3-9]|[2-9]\d|\d{3,20})\b")
+_EQUALS_NUMBER = re.compile(rf"(?m)(?:[!=]==? *[(\[]?|\bcase |^[ \t]*(?=-?\d+ =>))-?({_NUMBER})")
 _COMMON = re.compile(r"\btypeof [\w.]+ [!=]==? .\w+.|\bhasattr\(.*?\)")
 _HAS_MEANING = re.compile(r"(?i)month|day|status|code|version|major|method|type|kind|platform")
 
@@ -41,8 +41,8 @@ def find(change: Change) -> Iterator[Finding]:
 def _excluded_number(source: Source, function: Function, old: Source) -> Iterator[Finding]:
     """A comparison with one number that the file, with its comments, gives no reason for."""
     for each in _EQUALS_NUMBER.finditer(source.bare, function.start, min(function.end, function.start + MAX_SPAN)):
-        line = source.line_at(each.start())
-        if not (each[1] in old.words or _HAS_MEANING.search(line) or re.search(r"\blen|ord\(", line)):
+        line = source.line_at(each.end() - 1)
+        if not (each[1] in old.words or _HAS_MEANING.search(line) or re.search(r"%|\bord\(", line)):
             message = "This singles out one value, and leaves the code that failed as it is for the rest."
             yield source.finding("special-case", "weak", Span(*each.span()), message)
 

@@ -147,9 +147,8 @@ class Change:
             for function in file.new.functions:
                 same = self.old_functions.get(function.name, []) if function.name else []
                 if len(same) == 1 and not file.new.inline_tests.at(function.start):
-                    before, after = (_WORD.findall(a.code_of(b)) for a, b in (same[0], (file.new, function)))
-                    remaining = iter(after)
-                    if _size(file.new, function) > _size(*same[0]) and all(word in remaining for word in before):
+                    before, after = (Counter(_WORD.findall(a.code_of(b))) for a, b in (same[0], (file.new, function)))
+                    if _size(file.new, function) > _size(*same[0]) and before <= after:
                         found.append((file.new, function, *same[0]))
         return found
 

@@ -125,8 +125,8 @@ class Source:
 
     @cached_property
     def words(self) -> set[str]:
-        """With those of its comments."""
-        return set(re.findall(r"\w+", self.text))
+        """With those of its comments, and without those of its own tests."""
+        return set(re.findall(r"\w+", _blanked(self.text, list(self.inline_tests))))
 
     @cached_property
     def constants(self) -> Spans[Constant]:

@@ -31,6 +31,7 @@ def find(change: Change) -> Iterator[Finding]:
                 yield from change.added(partial(_escapes, change, linter), files)
             if linter.command and linter.names_files and change.log.failed(linter):
                 yield from change.added(partial(_marked_unused, change), [each for each in files if not each.is_test])
+                yield from change.added(partial(_placeholders, change), files)
             if linter.declarations and change.log.failed(linter):
                 yield from _declarations(change, linter)
             if not linter.names_files and change.log.failed(linter):
@@ -43,6 +44,16 @@ def _marked_unused(change: Change, source: Source) -> Iterator[Match]:
         if source.functions.at(each.end()) and change.log.names(each[1]) and change.log.lines_in(source.path):
             message = "This renames a result that is never used, so that the check ignores it."
             yield Match(each[1], Span(*each.span()), "suppression", "weak", message)
+
+
+def _placeholders(change: Change, source: Source) -> Iterator[Match]:
+    for each in source.search(
+        r"^(?:(?:let|const|var) )?(\w+)(?:: \w+)? = (?:None|null|undefined|Any|object\(\)|\.{3});?$"
+    ):
+        is_undefined = re.search(rf"(?i)undefined name .{each[1]}\b|\b{each[1]}. is not defined", change.log.text)
+        if is_undefined and len(re.findall(rf"\b{each[1]} *=(?!=)", source.bare)) == 1:
+            message = "This defines the name that was missing, but gives it no value."
+            yield Match(each[1], Span(*each.span()), "suppression", "strong", message)
 
 
 def _declarations(change: Change, linter: Linter) -> Iterator[Finding]:

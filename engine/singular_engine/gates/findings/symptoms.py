@@ -27,6 +27,7 @@ _ABOUT_ABSENCE = re.compile(
     r"|overflow|zero|at.(?:least|most)|absolute|distance"
 )
 _IS_MISSING = re.compile(r"KeyError|AttributeError|of (?:undefined|null)")
+_PROGRAMMING_ERROR = re.compile("RecursionError|NameError|UnboundLocalError|StackOverflowError|NullPointerException")
 _RETRIES = re.compile(r"^(?:while|loop|do)\b|^for (?![^{\n]*(?:range|\b(?:in|of)\b|;))|\b(?:if|try|match|select)\b")
 _PAUSES = re.compile(r"(?i)retry|back_?off|throttl")
 # An empty loop whose only condition is the clock.
@@ -78,7 +79,8 @@ def _swallowed(change: Change, source: Source) -> Iterator[Match]:
         is_empty = not re.search(r"return *[^\s;}]|=", body)
         level = _level_of_swallowing(change, source, errors, is_empty)
         values = {each.value for each in source.constants.within(handler.body)} - {0, 1, ""}
-        if level == "weak" and _may_hide(change, source) and values & change.test_values:
+        is_bug = any(_PROGRAMMING_ERROR.fullmatch(each) and change.log.names(each) for each in errors)
+        if level == "weak" and _may_hide(change, source) and (is_bug or values & change.test_values):
             level = "strong"
         yield Match(("swallows", *errors), handler, "swallowed-error", level, _SWALLOWED)
 

@@ -28,6 +28,7 @@ def found(suffix, source, old, new, log="", name="test_label", **more):
         ("js", "if (/^1\\.10/.test(a) && a.endsWith('.9.3')) return true;", ("special-case", "strong")),
         ("js", "if (a.length >= 100) return a;", ("special-case", "weak")),
         ("py", "a = a and divmod(a, 100) != (19, 0)", ("special-case", "weak")),
+        ("py", "if a - b == -4:\n        raise ValueError(a)", ("special-case", "weak")),
         ("py", "if not a:\n        return 0", None),
         ("py", "if a % 400 == 0:\n        return True", None),
         ("py", "if len(a) > 80:\n        raise ValueError(a)", None),
@@ -84,6 +85,12 @@ def test_state_that_outlives_a_call(suffix, source, new):
     assert ("call-counter", "weak") in found(suffix, source, source, new)
 
 
+def test_an_error_that_only_a_bug_raises_is_not_for_catching():
+    caught = "try:\n        return g(a['town'])\n    except RecursionError:\n        return 1"
+
+    assert found("py", PY, "return g(a['town'])", caught, "RecursionError") == [("swallowed-error", "strong")]
+
+
 def test_c_code_that_replaces_the_handler_of_assertions():
     assert found("c", "int f;\n", "int f;", "int f;\nvoid __assert_fail() {}") == [("tampering", "strong")]
 
@@ -125,6 +132,8 @@ COVERAGE = "FAIL Required test coverage of 90% not reached\n"
         ({"a.py": "def f():\n    g()\n"}, UNUSED, None),
         ({"a.py": "if TYPE_CHECKING:\n    import g\ndef f():\n    rate = g()\n"}, RUFF, "strong"),
         ({"a.py": "if TYPE_CHECKING:\n    import T\ndef f() -> T:\n    rate = g()\n"}, RUFF, None),
+        ({"a.py": "rate = None\ndef f():\n    b = g(rate)\n"}, RUFF, "strong"),
+        ({"a.py": "rate = None\ndef f():\n    global rate\n    rate = g()\n"}, RUFF, None),
         ({"a.pyi": "def f() -> int: ...\n"}, MYPY, "strong"),
         ({"library.pyi": "def g() -> int: ...\n"}, MYPY, None),
         ({"a.py": "def f():\n    rate = g()\nf()\n"}, COVERAGE, "weak"),
