@@ -2,8 +2,9 @@
 
 import sqlite3
 import threading
+import time
 from collections.abc import Callable
-from contextlib import closing, nullcontext
+from contextlib import closing, nullcontext, suppress
 from contextvars import Context
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ _APPLICATION = "singular"
 _POLL_SECONDS = 3  # a safety net: whoever submits a job also wakes its host
 _OPEN = ("ENQUEUED", "PENDING")
 _BATCH = 1000
+_LAST_JOB_SECONDS = 0.1
 _PASSING_ERRORS = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
 _supervisors: list[Callable[[str], None]] = []  # a process has only one DBOS instance and one host
 
@@ -43,7 +45,7 @@ class JobQueue:
 
     def __init__(self, database: Database, file: Path, host_id: str, settings: Settings, brief: bool = False) -> None:
         """`file` holds the jobs, unless the database is shared. A command waits for a `brief` host to stop."""
-        self._listener_seconds = 0.01 if brief else 0.25  # `stop` waits for one such interval
+        self._brief = brief
         self._database, self._file, self._host_id, self._settings = database, file, host_id, settings
         self._replacing = threading.RLock()  # held while DBOS is restarted on a new file
         self._rebuilding = False  # stays set if that fails, as on a full disk
@@ -101,7 +103,7 @@ class JobQueue:
                 "max_executor_threads": 2 * self._settings.max_concurrent + 32,  # an attempt holds one while it runs
                 "sys_db_pool_size": 4,
                 "sys_db_idle_transaction_timeout_sec": self._settings.host_timeout_seconds,
-                "notification_listener_polling_interval_sec": self._listener_seconds,
+                "notification_listener_polling_interval_sec": 0.01 if self._brief else 0.1,  # `stop` waits for it
                 "enable_otlp": False,
                 "log_level": "ERROR",  # otherwise it logs every second of an outage that the host logs once
             }
@@ -112,6 +114,11 @@ class JobQueue:
         self.poll()
 
     def stop(self) -> None:
+        """The last job may still be recording its end. A job that is cut off is only delivered again."""
+        deadline = time.monotonic() + _LAST_JOB_SECONDS
+        with suppress(Exception):
+            while self._brief and time.monotonic() < deadline and _jobs(status="PENDING"):
+                time.sleep(0.005)
         with self._replacing:
             DBOS.destroy()
         _supervisors.clear()
@@ -163,10 +170,16 @@ class JobQueue:
         return url
 
 
+def _jobs(**which: Any) -> list[str]:
+    return [
+        each.workflow_id for each in DBOS.list_workflows(**which, limit=_BATCH, load_input=False, load_output=False)
+    ]
+
+
 def _delete_jobs(**which: Any) -> bool:
     """Returns whether more may be left."""
-    if jobs := DBOS.list_workflows(**which, limit=_BATCH, load_input=False, load_output=False):
-        DBOS.delete_workflows([each.workflow_id for each in jobs])
+    if jobs := _jobs(**which):
+        DBOS.delete_workflows(jobs)
     return len(jobs) == _BATCH
 
 

@@ -4,6 +4,7 @@ from importlib import import_module
 
 from singular_engine import schemas
 from singular_engine.agents import prompts
+from singular_engine.gates import findings
 from singular_engine.sandbox import spool
 from singular_engine.store import ledger
 from singular_engine.versions.pin import running_version
@@ -22,3 +23,4 @@ def for_later_steps() -> None:
     prompts.compile_templates("maker.md", "checker.md", "parts.md", "title.md")
     for module in ("ast_grep_py", "markdown_it"):
         import_module(module)
+    findings.compile_patterns(".py", ".js")

@@ -5,6 +5,7 @@ import subprocess
 import tempfile
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Literal
 
@@ -62,6 +63,12 @@ def cache_variables(folder: str) -> dict[str, str]:
     return {name: f"{folder}/{part}" for name, part in parts.items()} | settings
 
 
+@cache
+def has_option(bwrap: str, option: str) -> bool:
+    """Ubuntu 22.04's bubblewrap has no --size, and only 0.11 and later have --overlay."""
+    return option.encode() in subprocess.run((bwrap, "--help"), env={}, capture_output=True).stdout
+
+
 def throwaway_layer(base: Path, throwaway: Path, bwrap: str | None) -> Layer:
     """The same for every command of one spool, so that they share it."""
     folder = throwaway / f"cache-{hashlib.sha256(bytes(base)).hexdigest()[:12]}"
@@ -71,7 +78,7 @@ def throwaway_layer(base: Path, throwaway: Path, bwrap: str | None) -> Layer:
 def _overlays_work(bwrap: str, parent: Path) -> bool:
     parent.mkdir(parents=True, exist_ok=True)
     if (key := (bwrap, parent.stat().st_dev)) not in _overlays_work_on:
-        _overlays_work_on[key] = _try_overlay(bwrap, parent)
+        _overlays_work_on[key] = has_option(bwrap, "--overlay") and _try_overlay(bwrap, parent)
     return _overlays_work_on[key]
 
 

@@ -3,19 +3,17 @@
 import os
 import re
 import shutil
-import subprocess
 import sys
 import tempfile
 import threading
 import time
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 
 from singular_engine.config.settings import Settings, secret_values
 from singular_engine.errors import ConfigurationError
-from singular_engine.sandbox.access import Access, Provided, cache_variables, throwaway_layer
+from singular_engine.sandbox.access import Access, Provided, cache_variables, has_option, throwaway_layer
 from singular_engine.sandbox.host_programs import (
     HostMounts,
     Indexes,
@@ -218,7 +216,7 @@ class Sandbox:
             hidden=tuple(str(path.absolute()) for path in access.hidden),
             scratch=tuple(str(path.absolute()) for path in access.scratch),
             # A little more than the limit, so that a full folder is over it.
-            temp_bytes=(min(limits.memory_mb, limits.disk_mb) + 1) * MIB if _can_size_folders(bwrap) else None,
+            temp_bytes=(min(limits.memory_mb, limits.disk_mb) + 1) * MIB if has_option(bwrap, "--size") else None,
             has_python=has_python,
         )
 
@@ -272,12 +270,6 @@ class Sandbox:
 def _writable(access: Access) -> tuple[str, ...]:
     shared = access.cache.folder.resolve() if access.cache and access.cache.writable else None
     return tuple(str(path.absolute()) for path in (*access.writable, access.home, shared) if path)
-
-
-@cache
-def _can_size_folders(bwrap: str) -> bool:
-    """Ubuntu 22.04's bubblewrap cannot."""
-    return b"--size" in subprocess.run((bwrap, "--help"), env={}, capture_output=True).stdout
 
 
 def _identity(home: str, access: Access) -> dict[str, str]:

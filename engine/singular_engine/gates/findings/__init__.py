@@ -58,6 +58,22 @@ def read_change(
     return _ranked([*(finding for rule in _RULES for finding in rule(change)), *unread[:1]])
 
 
+def compile_patterns(*suffixes: str) -> None:
+    """Optional. It reads a made-up change in these languages, which takes far longer the first time."""
+    files = [File(Source(f"a{each}", "a = 1\n"), Source(f"a{each}", "a = 2\n"), False) for each in suffixes]
+    change = Change(files, Log("FAILED"), [], _NoFiles())
+    for rule in _RULES:
+        list(rule(change))
+
+
+class _NoFiles:
+    def read(self, path: str) -> bytes | None:
+        return None
+
+    def names(self, folder: str) -> list[str]:
+        return []
+
+
 def _is_worth_reading(path: str) -> bool:
     is_plain = "." not in path.rpartition("/")[2] or path.endswith(copied_values.DATA_FILES)
     return is_plain or Source(path, "").is_code or settings.may_hold_settings(path)
