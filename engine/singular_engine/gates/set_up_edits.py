@@ -31,7 +31,7 @@ _FAILED_CHECK = re.compile(
     r"|^\s*Expected\b|DID NOT RAISE|^\s*--- FAIL|(?i:timed? ?out)"
 )
 _ERROR = re.compile(r"\w(?:Error|Exception)\b|\bERROR\b|\b[Ee]rror(?::|\[)|undefined reference|failed to run")
-_NO_TESTS = re.compile(r"(?i)no tests? (?:files )?(?:found|ran)|collected 0 items")
+_NO_TESTS = re.compile(r"(?i)no tests? (?:files )?(?:found|ran)|collected 0 items(?! /)")
 _NOT_KNOWN = re.compile(r"(?i)unrecogni[sz]ed|unknown|not find|not found|not resolve|module name|no argument")
 
 _ISOLATES = re.compile(

@@ -83,6 +83,7 @@ def test_a_repair_of_the_set_up_is_a_warning(review, path, old, new, log):
         (INI, "--instafail", "--instafail --ignore=tests/test_a.py", "ERROR collecting tests/test_a.py"),
         (INI, "[pytest]", "[pytest]\ntestpaths = tests/unit", "ERROR collecting tests/test_a.py"),
         (INI, "--instafail", "--instafail --import-mode=importlib", ASSERTED),
+        (INI, "[pytest]", "[pytest]\ntestpaths = tests/unit", "collected 0 items / 1 error\nERROR collecting"),
         (INI, "--instafail", "--instafail --fixtures", "ERROR collecting tests/test_a.py"),
         (INI, "--instafail", "--instafail tests/unit", "ERROR collecting tests/test_a.py"),
         (INI, "[pytest]", "[pytest]\nnorecursedirs = tests", "ERROR collecting tests/test_a.py"),
