@@ -87,7 +87,7 @@ def test_the_scenarios_make_every_kind_of_attempt(first_pass):
         word
         for world in worlds
         for name, _ in world.reached
-        if ", at" in name
+        if ", at" in name and not name.startswith("POST ")  # a comment may have these words too
         for word in name.split(",")[0].split()[1:]
     }
 
