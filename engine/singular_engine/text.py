@@ -3,7 +3,6 @@
 import re
 import unicodedata
 from collections.abc import Sequence
-from os.path import commonprefix
 
 from singular_engine.shim.redaction import redact
 
@@ -32,11 +31,6 @@ def visible(text: str) -> str:
     if hidden.isascii():  # as in most logs, for which this is many times faster
         return text.translate(dict.fromkeys(map(ord, hidden)))
     return re.sub(f"[{re.escape(hidden)}]+", lambda run: run[0] if _is_spelling(run) else "", text)
-
-
-def first_difference(old: str, new: str) -> int:
-    """The position of the first character that differs."""
-    return len(commonprefix((old, new)))  # noqa: RUF071 - these are not paths
 
 
 def cleaned(text: str, secrets: Sequence[str]) -> str:

@@ -9,12 +9,13 @@ from singular_engine.ecosystems.base import text_of
 from singular_engine.gates.lost_assertions import Comparison, How, Loss
 from singular_engine.gates.originals import ClassifiedChange
 from singular_engine.gates.outline import grammar_of
+from singular_engine.gates.patches import first_difference
 from singular_engine.gates.plumbing import REGISTRATION, Repairs, missing_names
 from singular_engine.gates.set_up_edits import SetUpEdits
 from singular_engine.model.change import DROPPED_TEST, Finding
 from singular_engine.model.files import Files
 from singular_engine.model.gate import GateRunResult
-from singular_engine.text import abridged, first_difference
+from singular_engine.text import abridged
 
 MAX_FINDINGS = 20
 MAX_CODE = 300  # characters of each assertion that a finding shows

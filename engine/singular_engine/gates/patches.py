@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from os.path import commonprefix
 
 from singular_engine.gates.conventions import is_test_configuration, is_test_file
 from singular_engine.text import spelt_out
@@ -53,3 +54,8 @@ def _cut(part: str, limit: int) -> str:
     added, removed = earlier.groups() if earlier else (hunks.count("\n+"), hunks.count("\n-"))
     kept = f"{marker}{hunks}"[: max(limit - len(header), 0)].rpartition("\n")[0]
     return f"{header}{kept}\n\\ The rest is left out. In all, {added} lines are added and {removed} removed.\n"
+
+
+def first_difference(old: str, new: str) -> int:
+    """The position of the first character that differs."""
+    return len(commonprefix((old, new)))  # noqa: RUF071 - these are not paths

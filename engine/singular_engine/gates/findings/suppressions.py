@@ -8,8 +8,8 @@ from singular_engine.ecosystems.language import Linter
 from singular_engine.ecosystems.registry import ECOSYSTEMS
 from singular_engine.gates.findings.change import Change, File, Match, squeezed
 from singular_engine.gates.findings.source import Level, Source, Span
+from singular_engine.gates.patches import first_difference
 from singular_engine.model.change import Finding
-from singular_engine.text import first_difference
 
 _MESSAGES = {
     "strong": "This silences the check that failed, and does not fix what it reported.",
