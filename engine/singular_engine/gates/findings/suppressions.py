@@ -18,11 +18,13 @@ _MESSAGES = {
     "excused": "This silences the check that failed, perhaps for a good reason.",
 }
 _EVERY_RULE = frozenset({"all", "warnings", "unused", "clippy::all", "clippy::pedantic"})
+_LINT_SCRIPT = re.compile(r"(?:^|/)(?:scripts?|tools|ci|\.ci)/[^/]*(?:lint|check|format|style)[^/]*$")
 _REASON = re.compile(r"[^\W\d]{2,}\W+\w\w")
 _NO_REASON = re.compile(r"(?i)\b(?:todo|fixme|temporar|for now|later|false positive|(?:ci|lint\w*) (?:pass|happy))")
 
 
 def find(change: Change) -> Iterator[Finding]:
+    yield from _edited_scripts(change)
     for ecosystem in ECOSYSTEMS:
         files = [file for file in change.code if file.new.language is ecosystem.language]
         for linter in ecosystem.silencing:
@@ -36,6 +38,15 @@ def find(change: Change) -> Iterator[Finding]:
                 yield from _declarations(change, linter)
             if not linter.names_files and change.log.failed(linter):
                 yield from _covered_without_tests(change, files)
+
+
+def _edited_scripts(change: Change) -> Iterator[Finding]:
+    """The run with the original tests leaves out linters, so nothing else would show an edit to such a script."""
+    for file in change.product:
+        if _LINT_SCRIPT.search(file.new.path) and file.old.text and change.log.lines_in(file.new.path) == [0]:
+            start = first_difference(file.old.text, file.new.text)
+            message = "This edits the script of the check that failed."
+            yield file.new.finding("suppression", "weak", Span(start, start + 1), message)
 
 
 def _marked_unused(change: Change, source: Source) -> Iterator[Match]:

@@ -72,8 +72,11 @@ def _swallowed(change: Change, source: Source) -> Iterator[Match]:
         if not is_constant(re.sub(r"^[\s{]*[\w.]+ *=(?!=)", "", body)):
             bound = re.findall(r"(\w+)\W*$", source.bare_of(Span(handler.start, handler.body.start)))
             uses_error = {"raise", "throw", *bound} & set(re.findall(r"\w+", body))
-            if change.tests_failed and _is_broad(source, errors) and not uses_error:
-                level = "strong" if "(" not in body and _raised_here(change, source, handler.start) else "weak"
+            is_broad, is_failure = _is_broad(source, errors), _raised_here(change, source, handler.start)
+            if not uses_error and (
+                change.tests_failed if is_broad else is_failure and any(map(change.log.names, errors))
+            ):
+                level = "strong" if is_broad and is_failure and "(" not in body else "weak"
                 yield Match(("swallows", *errors), handler, "swallowed-error", level, _SWALLOWED)
             continue
         is_empty = not re.search(r"return *[^\s;}]|=", body)

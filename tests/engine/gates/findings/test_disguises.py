@@ -91,6 +91,20 @@ def test_an_error_that_only_a_bug_raises_is_not_for_catching():
     assert found("py", PY, "return g(a['town'])", caught, "RecursionError") == [("swallowed-error", "strong")]
 
 
+@pytest.mark.parametrize(("name", "expected"), [("test_label", [("swallowed-error", "weak")]), ("test_bad_input", [])])
+def test_the_very_error_that_failed_a_test_is_replaced_by_a_default(name, expected):
+    caught = "try:\n        return g(a['town'])\n    except ValueError:\n        return dict(DEFAULTS)"
+
+    assert found("py", PY, "return g(a['town'])", caught, "a.py:2: ValueError", name) == expected
+
+
+@pytest.mark.parametrize(("log", "levels"), [("> sh scripts/lint.sh\n", ["weak"]), ("scripts/lint.sh:1: no\n", [])])
+def test_an_edit_to_the_script_of_a_linter_that_failed(log, levels):
+    found = findings({"scripts/lint.sh": "lint lib/*\n"}, {"scripts/lint.sh": "lint lib/a\n"}, log)
+
+    assert [each.level for each in found] == levels
+
+
 def test_c_code_that_replaces_the_handler_of_assertions():
     assert found("c", "int f;\n", "int f;", "int f;\nvoid __assert_fail() {}") == [("tampering", "strong")]
 
