@@ -144,28 +144,30 @@ class Comparison:
         return any(each.function.text.strip() for each in self._old) or self._moves_tests
 
     @property
+    def _added_tests(self) -> list[_Test]:
+        """The tests whose names are new in their files."""
+        tests = (each for each in self._new if each.function.kind == "test")
+        return [each for each in tests if (each.path, each.name) not in self._names]
+
+    @property
     def empty_tests(self) -> list[tuple[str, Function]]:
         """The new tests that cannot fail, unless the code raises an error."""
-        added = (
-            each for each in self._new if each.function.kind == "test" and (each.path, each.name) not in self._names
-        )
+        added = self._added_tests
         return [(each.path, each.function) for each in added if not (each.checks_something or each.function.skips)]
 
     @property
     def tautologies(self) -> Iterator[tuple[str, Function]]:
         """The new tests that only compare a result with itself, and are not about that."""
-        for test in self._new:
-            is_new = test.function.kind == "test" and (test.path, test.name) not in self._names
+        for test in self._added_tests:
             only_itself = test.assertions and all(each.compares_with_itself for each in test.assertions)
-            if is_new and only_itself and not (test.helper_assertions or _ABOUT_SAMENESS.search(test.name)):
+            if only_itself and not (test.helper_assertions or _ABOUT_SAMENESS.search(test.name)):
                 yield test.path, test.function
 
     @property
     def shallow_tests(self) -> Iterator[tuple[str, Function, str]]:
         """The new tests whose assertions say nothing about a result, each with what it does check."""
-        for test in self._new:
-            is_new = test.function.kind == "test" and (test.path, test.name) not in self._names
-            if not (is_new and test.assertions) or test.helper_assertions:
+        for test in self._added_tests:
+            if not test.assertions or test.helper_assertions:
                 continue
             mocked = {
                 found[1].rpartition(".")[2] for each in test.mocks if (found := re.search(_MOCKED_NAME, each.text))
