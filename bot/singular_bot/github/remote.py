@@ -1,16 +1,19 @@
-"""GitHub as the engine's `Remote`. Each call creates a token with only the permissions that it needs."""
+"""GitHub as the engine's `Remote`. Each attempt creates tokens with only the permissions that it needs."""
 
 import math
 import posixpath
 import re
+import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Literal
 from urllib.parse import urlsplit
 
 from singular_bot.github import signing
 from singular_bot.github.app import GitHubApp
-from singular_bot.github.errors import NotInstalled
+from singular_bot.github.errors import NotInstalled, unless_missing
 from singular_bot.github.repository import Repository
+from singular_bot.github.tokens import InstallationToken
 from singular_bot.settings import AppSettings
 from singular_engine.errors import RefusedError
 from singular_engine.git.transfer import Endpoint
@@ -18,6 +21,7 @@ from singular_engine.model.recipe import CompletionPolicy
 from singular_engine.model.run import RunSpec
 
 GIT_TIMEOUT_FACTOR = 6  # times the REST timeout, since GitHub may be packing a large repository
+REUSE_SECONDS = 300  # a token lasts an hour, and git may wait for a lock and then need half of that
 
 _LEVELS = ("none", "read", "write", "admin")
 _BLOCKS_CREATING = {"creation": "restricts who may create it"}
@@ -37,23 +41,34 @@ class GitHubRemote:
     app: GitHubApp
     settings: AppSettings
     spec: RunSpec
+    _tokens: dict[str, tuple[InstallationToken, float]] = field(default_factory=dict, init=False)  # with their times
 
     @property
     def _repository(self) -> Repository:
         return self.app.repository_for(self.spec.repo)
 
     def source(self) -> Endpoint:
-        token = self._repository.create_token({"contents": "read"})
+        token = self._token("read")
         return self._endpoint(token.name, token.value)
 
     def destination(self) -> Endpoint:
         if self.spec.from_fork:  # its result stays on the host, so this is only a second guard
             raise RefusedError("Singular never pushes a fork's code.")
-        # An operator who has added the `workflows` permission wants the App to push such changes.
-        granted = self.app.installation(self._repository.token().installation_id).permissions
-        workflows = {"workflows": "write"} if "workflows" in granted else {}
-        token = self._repository.create_token({"contents": "write", **workflows})
+        token = self._token("write")
         return self._endpoint(token.name, token.value)
+
+    def _token(self, level: Literal["read", "write"]) -> InstallationToken:
+        if level not in self._tokens or time.monotonic() - self._tokens[level][1] > REUSE_SECONDS:
+            # An operator who has added the `workflows` permission wants the App to push such changes.
+            names = ("contents", "workflows") if level == "write" and "workflows" in self._granted() else ("contents",)
+            self._tokens[level] = self._repository.create_token(dict.fromkeys(names, level)), time.monotonic()
+        return self._tokens[level][0]
+
+    def _granted(self) -> dict[str, str]:
+        with unless_missing():
+            return self.app.installation(self._repository.token().installation_id).permissions
+        self._repository.forget()  # the App has been removed since that token was made, and perhaps installed again
+        return self.app.installation(self._repository.token().installation_id).permissions
 
     def signature_rule(self) -> str | None:
         bases: Sequence[str] = (self.spec.trigger.branch, self.spec.trigger.base_branch) if self.spec.trigger else ()
@@ -82,13 +97,13 @@ class GitHubRemote:
 
     def obstacle(self) -> str | None:
         try:
-            return self._archived() or self._missing_permissions() or self._blocking_rules()
+            return self._missing_permissions() or self._archived() or self._blocking_rules()
         except NotInstalled as error:
             return f"{error} Then retry the run."
 
     def _archived(self) -> str | None:
-        info = self._repository.info()
-        return f"{info.full_name} is archived. Unarchive it, then retry the run." if info.archived else None
+        token = self._token("read")  # which the fetch needs anyway
+        return f"{token.name} is archived. Unarchive it, then retry the run." if token.archived else None
 
     def _missing_permissions(self) -> str | None:
         needed = {"contents": "read", "issues": "write"}
@@ -96,7 +111,7 @@ class GitHubRemote:
             needed |= {"contents": "write", "checks": "write"}
         if self.spec.policy.recipe.completion_policy is CompletionPolicy.PR or self.spec.offers_change:
             needed |= {"pull_requests": "write"}
-        granted = self.app.installation(self._repository.token().installation_id).permissions
+        granted = self._granted()
         missing = [
             f"`{name}: {level}`"
             for name, level in needed.items()

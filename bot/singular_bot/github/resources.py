@@ -73,6 +73,7 @@ class IssueOrPull(Resource):
     labels: tuple[Label, ...] = ()
     updated_at: datetime | None = None
     html_url: str = ""
+    comment_count: int | None = Field(None, alias="comments")  # lists and some webhooks leave it out
 
     @property
     def is_open(self) -> bool:

@@ -23,7 +23,8 @@ class _Protection(Resource):
 
 
 class _Branch(Resource):
-    protection: _Protection = _Protection()
+    protected: bool = True  # by a ruleset, or by classic protection
+    protection: _Protection = _Protection()  # only the classic kind
 
 
 class _UpdateRule(Resource):
@@ -48,18 +49,22 @@ def signature_rule(repository: RepositoryAccess, branch: str, bases: Sequence[st
 
 
 def _reasons(repository: RepositoryAccess, branch: str, bases: Sequence[str]) -> Iterator[str]:
-    for name in dict.fromkeys((*bases, branch)):
+    protected = {name: found for name in bases if (found := _branch(repository, name)).protected}
+    for name in dict.fromkeys((*protected, branch)):
         rules = []
         with unless_missing():  # there are none on an older Enterprise Server, or in a Free plan's private repository
             rules = [rule.type for rule in repository.pages(_Rule, f"~/rules/branches/{segments(name)}")]
         if "required_signatures" in rules:
             yield f"A rule on `{name}` requires signed commits"
-    for name in bases:
-        protected = False
-        with unless_missing():
-            protected = repository.get(_Branch, f"~/branches/{segments(name)}").protection.enabled
-        if protected and (required := _protection_requires(repository, name)) is not False:
+    for name, found in protected.items():
+        if found.protection.enabled and (required := _protection_requires(repository, name)) is not False:
             yield f"The protection of `{name}` {'requires' if required else 'may require'} signed commits"
+
+
+def _branch(repository: RepositoryAccess, name: str) -> _Branch:
+    with unless_missing():
+        return repository.get(_Branch, f"~/branches/{segments(name)}")
+    return _Branch()
 
 
 def _protection_requires(repository: RepositoryAccess, branch: str) -> bool | None:

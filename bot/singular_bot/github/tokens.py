@@ -19,7 +19,7 @@ import jwt
 from singular_bot.github.client import Client, Params, document, paginate, parse, segments
 from singular_bot.github.credentials import Credentials, signing_key
 from singular_bot.github.errors import KeyRejected, NotFound, NotInstalled, Rejected
-from singular_bot.github.resources import Installation, RepositoryName, Resource
+from singular_bot.github.resources import Installation, RepositoryInfo, RepositoryName, Resource
 
 RENEW_SECONDS = 300  # a token is replaced this long before it expires
 
@@ -27,7 +27,7 @@ RENEW_SECONDS = 300  # a token is replaced this long before it expires
 class _TokenResponse(Resource):
     token: str
     expires_at: datetime
-    repositories: tuple[RepositoryName, ...] = ()
+    repositories: tuple[RepositoryInfo, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,8 @@ class InstallationToken:
     value: str = field(repr=False)
     expires_at: float  # by GitHub's clock
     installation_id: int
-    name: str  # the repository's name when the token was created
+    name: str  # the repository's, when the token was created
+    archived: bool  # likewise
 
 
 class Tokens:
@@ -96,8 +97,11 @@ class Tokens:
                 continue
             created = parse(_TokenResponse, document(reply))
             self.remember(repository_id, installation_id)
-            current_name = next((each.full_name for each in created.repositories if each.id == repository_id), name)
-            return InstallationToken(created.token, created.expires_at.timestamp(), installation_id, current_name)
+            covered = (each for each in created.repositories if each.id == repository_id)
+            info, expires_at = next(covered, RepositoryInfo(id=repository_id, full_name=name)), created.expires_at
+            return InstallationToken(
+                created.token, expires_at.timestamp(), installation_id, info.full_name, info.archived
+            )
         if suspended:
             raise NotInstalled(f"The App's installation is suspended. Unsuspend it in the settings of {name}'s owner.")
         raise NotInstalled(f"The App is not installed on {name}. Install it there.")

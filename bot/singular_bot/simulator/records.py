@@ -118,6 +118,7 @@ class Repository:
     drafts_allowed: bool = True
     signs_commits: bool = True  # Enterprise Server does so only if its administrator has set that up
     free_plan: bool = False
+    archived: bool = False  # it is only reported, and refuses no write
     roles: dict[str, str] = field(default_factory=dict)
     rules: list[Rule] = field(default_factory=list)
     labels: dict[str, Label] = field(default_factory=dict)

@@ -101,7 +101,7 @@ class DiscussionReader:
 
     def _comments(self, source: IssueOrPull | None) -> list[Post]:
         """The newest that fit, oldest first."""
-        found = sorted(self._written_by_then(), key=lambda each: each[1].id)
+        found = sorted(self._written_by_then(source), key=lambda each: each[1].id)
         people = [comment for _, comment in reversed(found) if not comment.user.is_bot]
         # The association does not prove access, nor rule it out. It only keeps a crowd from using up the look-ups.
         likely = sorted(people, key=lambda each: each.author_association not in _INSIDERS)
@@ -126,10 +126,12 @@ class DiscussionReader:
                 posts.append(post.model_copy(update={"can_write": login in writers}))
         return posts[::-1]
 
-    def _written_by_then(self) -> Iterator[tuple[int, Comment]]:
+    def _written_by_then(self, source: IssueOrPull | None) -> Iterator[tuple[int, Comment]]:
         """Each comment with its thread's number. Times have whole seconds, so ids order those of the same second."""
         asking = self.event if isinstance(self.event, payloads.IssueCommentEvent) else None
         for number in self.threads.numbers:
+            if source and (source.number, source.comment_count) == (number, 0):
+                continue
             with unless_missing():
                 for comment in islice(self.repository.comments(number), MAX_COMMENTS_READ):
                     if comment.id >= asking.comment.id if asking else self._is_later(comment.created_at):

@@ -1,5 +1,6 @@
 """Reads the facts that a decision asks for, from GitHub and the database. It reads each once, and writes nothing."""
 
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -36,6 +37,8 @@ from singular_engine.versions.pin import refuse_newer_pin
 
 T = TypeVar("T")
 
+RECENT_SECONDS = 60  # for this long, a webhook's word on which branch is the default is as good as a new answer
+
 
 @dataclass(frozen=True)
 class TriggerContext:
@@ -58,13 +61,14 @@ class TriggerContext:
 
     def decide(self, decision: Callable[[Facts], T], facts: Facts | None = None) -> T:
         """Calls the decision again and again, each time with the fact that it lacked. No fact is read twice."""
-        facts = facts or self.first_facts()
+        facts, readers = facts or self.first_facts(), None
         while True:
             try:
                 return decision(facts)
             except MissingFact as missing:
                 question = missing.args
-            self._known[question] = self.readers()[question[0]](*question[1:])
+            readers = readers or self.readers()
+            self._known[question] = readers[question[0]](*question[1:])
 
     def readers(self) -> dict[Fact[..., Any], Callable[..., object]]:
         app, repository = self.app, self.repository
@@ -119,8 +123,12 @@ class TriggerContext:
 
     @cached_property
     def default_branch(self) -> Head | None:
-        branch = self.repository.info().default_branch
-        return Head(branch, commit) if (commit := self.repository.head(branch)) else None
+        is_recent = time.time() - self.app.latest_local_time(self.asked_at) < RECENT_SECONDS
+        named = self.event.repository.default_branch if self.event and is_recent else ""
+        return self._head(named) or self._head(self.repository.info().default_branch)
+
+    def _head(self, branch: str) -> Head | None:
+        return Head(branch, commit) if branch and (commit := self.repository.head(branch)) else None
 
     @cached_property
     def files(self) -> Files | None:

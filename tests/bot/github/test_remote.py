@@ -32,7 +32,7 @@ def last_scope(github):
     return github.traffic.matching("POST", "*/access_tokens")[-1].request_body
 
 
-def test_each_call_has_a_new_token_with_the_least_permissions(github, repo, remote_with, tmp_path):
+def test_each_attempt_has_new_tokens_with_the_least_permissions(github, repo, remote_with, tmp_path):
     remote = remote_with()
 
     source = remote.source()
@@ -40,7 +40,8 @@ def test_each_call_has_a_new_token_with_the_least_permissions(github, repo, remo
     destination = remote.destination()
     assert last_scope(github) == {"repository_ids": [repo.id], "permissions": {"contents": "write"}}
 
-    assert len({source.token, destination.token, remote.source().token}) == 3
+    assert len({source.token, destination.token, remote_with().source().token}) == 3
+    assert (remote.source(), remote.destination()) == (source, destination)
     assert source.url == f"{github.url}/acme/widgets.git"
     assert can_fetch(source, tmp_path)
 
@@ -51,6 +52,14 @@ def test_workflows_can_be_pushed_only_if_the_operator_granted_that(github, repo,
     remote_with().destination()
 
     assert last_scope(github)["permissions"] == {"contents": "write", "workflows": "write"}
+
+
+def test_a_push_works_after_the_app_was_installed_again(github, repo, remote_with, tmp_path):
+    remote_with().destination()
+    github.uninstall(repo)
+    github.install(repo)
+
+    assert can_fetch(remote_with().destination(), tmp_path)
 
 
 def test_a_run_follows_its_repository_to_a_new_name(github, repo, remote_with):
@@ -165,8 +174,9 @@ def test_missing_permissions_are_named_as_the_policy_needs_them(github, repo, re
 
 
 def test_an_archived_repository_is_an_obstacle(github, repo, remote_with):
-    archived = {"id": repo.id, "full_name": repo.full_name, "archived": True}
-    github.faults.fail("GET", "/repos/acme/widgets", 200, body=archived)
+    assert remote_with().obstacle() is None
+
+    repo.archived = True
 
     assert remote_with().obstacle() == "acme/widgets is archived. Unarchive it, then retry the run."
 

@@ -32,6 +32,23 @@ def test_the_labeller_is_authorised_and_not_the_author(inline_bot, github, repo)
     assert (run.kind, run.spec.request, run.spec.head) == ("fix", "Seen text", repo.head())
 
 
+@pytest.mark.parametrize("age", ["recent", "old"])
+def test_a_request_follows_a_default_branch_that_has_changed_since(inline_bot, github, repo, age):
+    github.commit(repo, "trunk", {"singular.config.json": '{"gateCommand": "make test"}'})
+    github.open_issue(repo, "Wrong", labels=["loop:fix"])
+    github.drain()
+    repo.default_branch = "trunk"
+    if age == "recent":  # a rename
+        github.delete_branch(repo, "main")
+    else:
+        for each in github.deliveries:
+            each.payload.get("issue", {})["updated_at"] = "2020-01-01T00:00:00Z"
+
+    [run] = inline_bot.deliver_events()
+
+    assert (run.spec.base_branch, run.spec.policy.config.gate_command) == ("trunk", "make test")
+
+
 def test_policy_comes_from_the_default_branch(inline_bot, github, repo):
     github.commit(repo, "main", {"singular.config.json": '{"gateCommand": "make test"}'})
     github.commit(repo, "topic", {"singular.config.json": '{"gateCommand": "true"}'})

@@ -4,6 +4,29 @@ from tests.support.runner import verdict, writes
 from tests.support.world import FIX, GREEN, LABEL, held
 
 
+def test_a_simple_run_reads_only_what_it_needs(world):
+    repo = world.create()
+    world.quiet()
+    before = len(world.github.traffic)
+
+    world.label_issue()
+
+    assert world.settle().status == "succeeded"
+    sent = [each for each in list(world.github.traffic)[before:] if each.origin == "api"]
+    read = [each.path for each in sent if each.method == "GET" and repo.full_name in each.path]
+    assert [re.sub(r"singular/.*", "OURS", path).removeprefix(f"/repos/{repo.full_name}/") for path in read] == [
+        *("collaborators/maintainer/permission", "issues/1"),
+        *("git/ref/heads/main", "contents", "contents/singular.config.json"),
+        "rules/branches/OURS",
+        *("branches/main", "rules/branches/OURS"),
+        *("pulls", "issues/1"),
+    ]
+    assert [each.request_body["permissions"] for each in sent if each.path.endswith("/access_tokens")] == [
+        {"contents": "read"},
+        {"contents": "write"},
+    ]
+
+
 def test_a_label_becomes_a_verified_pull_request(world):
     maker = [writes({"answer": "43\n"}), writes(FIX, say="Set `answer` to 42.")]
     repo = world.create(maker=maker, checker=[verdict(findings=["answer:1: A bare number."])])

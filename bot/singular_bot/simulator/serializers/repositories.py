@@ -65,7 +65,7 @@ def repository(site: Site, repo: Repository) -> Json:
         "pushed_at": timestamp(repo.pushed_at or repo.created_at),
         "topics": [],
         "has_issues": True,
-        "archived": False,
+        "archived": repo.archived,
         "disabled": False,
         "open_issues": open_issues,
         "open_issues_count": open_issues,
