@@ -10,6 +10,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 
 from singular_engine.shim import processes
@@ -52,7 +53,7 @@ class Spool:
         """A folder that is removed when the job ends."""
         return self._files.throwaway
 
-    @property
+    @cached_property
     def earlier(self) -> "Spool":
         """For a job that must have ended before this one can be planned. Cancelling this one cancels it too."""
         return Spool(self.folder / "earlier")
@@ -61,6 +62,18 @@ class Spool:
     def with_earlier(self) -> tuple["Spool", ...]:
         """A turn follows its checkout's set-up and the install of toolchains. A signed push follows three jobs."""
         return (self, self.earlier, self.earlier.earlier, self.earlier.earlier.earlier)
+
+    def existing(self) -> Iterator["Spool"]:
+        """This spool and the earlier ones, as far as they have folders."""
+        spool = self
+        while spool.folder.exists():
+            yield spool
+            spool = spool.earlier
+
+    @property
+    def result(self) -> JobExit | None:
+        """How the job ended, if it has."""
+        return self._files.read_exit()
 
     def stdout(self, name: str) -> Path:
         return self._files.output(name, "out")

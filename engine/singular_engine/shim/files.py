@@ -6,6 +6,7 @@ import shutil
 import subprocess
 from contextlib import suppress
 from dataclasses import asdict
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -17,20 +18,24 @@ SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin"
 _SMALL_TREE = 24
 
 
+def _file(name: str) -> "cached_property[Path]":
+    """Most spools are only asked whether they have started, so a path is made when it is first used."""
+    return cached_property(lambda files: files.folder / name)
+
+
 class SpoolFiles:
+    lock = _file("lock")  # held for as long as the shim lives
+    launch_lock = _file("launch.lock")
+    started = _file("started")  # the attempt's process mark, and the folders and cgroups to remove at its end
+    process = _file("process.json")  # the root of the running command's processes
+    cancel = _file("cancel")
+    wake = _file("wake")  # a FIFO, since a signal could reach a process that has reused the shim's id
+    exit = _file("exit.json")
+    shim_log = _file("shim.log")
+    throwaway = _file(".throwaway")
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.lock = folder / "lock"  # held for as long as the shim lives
-        self.launch_lock = folder / "launch.lock"
-        self.started = (
-            folder / "started"
-        )  # the attempt's process mark, and the folders and cgroups to remove at its end
-        self.process = folder / "process.json"  # the root of the running command's processes
-        self.cancel = folder / "cancel"
-        self.wake = folder / "wake"  # a FIFO, since a signal could reach a process that has reused the shim's id
-        self.exit = folder / "exit.json"
-        self.shim_log = folder / "shim.log"
-        self.throwaway = folder / ".throwaway"
 
     def output(self, name: str, stream: str) -> Path:
         return self.folder / f"{name}.{stream}"

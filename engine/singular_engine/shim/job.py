@@ -1,6 +1,7 @@
 """The job that the host sends to the shim, and its result. A job is sent through a pipe, so it may hold secrets."""
 
 import os
+import signal
 import sys
 from dataclasses import dataclass, field
 from typing import Literal
@@ -108,6 +109,7 @@ class Command:
     # log: both streams in one file. stream: apart. Both are redacted and capped. raw: apart, and stdout untouched.
     output: Literal["log", "stream", "raw"] = "log"
     keep_going: bool = False  # the job goes on when this command fails
+    ends_job_if_killed: bool = False  # in spite of `keep_going`
     lock: str | None = None  # a file held exclusively while the command runs
     model: ModelRoute | None = None
     confinement: Confinement = field(default=Confinement(), repr=False)
@@ -133,6 +135,11 @@ class CommandExit:
     @property
     def ok(self) -> bool:
         return self.exit_code == 0 and not self.timed_out and self.problem is None and self.exceeded is None
+
+    @property
+    def was_killed(self) -> bool:
+        """By someone other than the shim, such as the kernel when the host is out of memory."""
+        return self.exit_code == 128 + signal.SIGKILL and not (self.timed_out or self.problem or self.exceeded)
 
 
 @dataclass(frozen=True)

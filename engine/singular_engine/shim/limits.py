@@ -24,9 +24,9 @@ _SPARE_PROCESSES = 1024
 _OWN_SCORE = Path("/proc/self/oom_score_adj")
 
 
-def lower_priority() -> None:
+def lower_priority(is_nice: bool = False) -> None:
     """Of the calling process, and so of all that it starts."""
-    os.nice(NICE)
+    os.nice(0 if is_nice else NICE)
     with suppress(OSError):  # only Linux has it
         _OWN_SCORE.write_bytes(b"%d" % OOM_SCORE)
 
@@ -84,9 +84,9 @@ class Limiter:
             stack.callback(self._cgroup.remove)
             self._cgroup.create(self._limits)
 
-    def enter(self) -> None:
+    def enter(self, is_nice: bool = False) -> None:
         """Runs in the command's first process, before its program starts."""
-        lower_priority()
+        lower_priority(is_nice)
         if self._cgroup:
             self._cgroup.join()
 

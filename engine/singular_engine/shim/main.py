@@ -34,6 +34,7 @@ def serve(descriptor: int) -> None:
     """
     signal.signal(signal.SIGCHLD, _reap_shims)
     gc.freeze()  # or each shim's first collection would copy every page
+    sys._clear_type_cache()  # or each entry that a shim replaces would copy the page of the old one's name
     with socket.socket(fileno=descriptor) as host:
         while descriptors := socket.recv_fds(host, 1, 3)[1]:
             with suppress(OSError):  # if the fork fails, the lock is released and the attempt counts as lost
@@ -83,7 +84,7 @@ def main(lock: int) -> None:
         if events.cancelled or (end := _run(command, secrets, files, events, limiter)) is None:
             break
         ended[command.name] = end
-        if not end.ok and not command.keep_going:
+        if not end.ok and (not command.keep_going or (end.was_killed and command.ends_job_if_killed)):
             break
     files.write_exit(JobExit(ended, time.monotonic() - began, events.cancelled))
     files.remove_throwaways()

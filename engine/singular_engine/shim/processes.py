@@ -81,8 +81,12 @@ def end_marked(mark: str, root: int | None = None) -> None:
             return
 
 
+def all_pids() -> Iterator[int]:
+    return (int(entry.name) for entry in os.scandir("/proc") if entry.name.isdigit())
+
+
 def from_proc(mark: str) -> Iterator[Process]:
-    for pid in (int(entry.name) for entry in os.scandir("/proc") if entry.name.isdigit()):
+    for pid in all_pids():
         try:
             stat = status_fields(pid)
         except OSError:

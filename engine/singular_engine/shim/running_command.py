@@ -19,7 +19,7 @@ from typing import NamedTuple
 from singular_engine.shim import processes, redaction
 from singular_engine.shim.files import SpoolFiles, write_document
 from singular_engine.shim.job import MIB, MODEL_PORT, MODEL_URL, OWN_PYTHON, Command, Mounts
-from singular_engine.shim.limits import Limiter, most_processes
+from singular_engine.shim.limits import NICE, Limiter, most_processes
 from singular_engine.shim.mounts import bwrap_arguments, temporary_folders
 from singular_engine.shim.proxy import Proxy
 from singular_engine.shim.spawn import Program, spawn
@@ -29,6 +29,7 @@ _MAX_PREFIX = 512  # the longest prefix that identifies a secret, such as the `:
 
 _INIT = Path(__file__).with_name("sandbox_init.py").read_text()
 _CHUNK = 1 << 18
+_INIT_SECONDS = 30  # to start, and to read instructions that do not fit in the socket's buffer
 
 
 class Cap(NamedTuple):
@@ -204,6 +205,7 @@ class RunningCommand:
         self._passed: list[int] = []  # the child's ends, closed here once it has them
         self._reading: set[int] = set()
         self._status = self._init_output = b""
+        self._instruct: Callable[[], None] | None = None  # for `sandbox_init`, once it has been started
         self.proxy = Proxy(command.confinement.network, command.model)
         stack.callback(self.proxy.close)
         try:
@@ -212,6 +214,8 @@ class RunningCommand:
             for descriptor in self._passed:
                 os.close(descriptor)
         self._record_pid(self.pid)
+        if self._instruct:
+            self._instruct()
 
     @property
     def setup_error(self) -> str | None:
@@ -243,7 +247,8 @@ class RunningCommand:
             argv, env = self._through_init(argv, env), own_env
         if mounts:
             argv, env = self._through_bwrap(mounts, argv, env), own_env
-        program = Program(argv, "/" if mounts else command.cwd, env, (stdin, stdout, stderr), self._passed[standard:])
+        cwd, streams = "/" if mounts else command.cwd, (stdin, stdout, stderr)
+        program = Program(argv, cwd, env, streams, self._passed[standard:], is_nice=_needs_init(command))
         return spawn(program, self._limiter, self._stack)
 
     def _with_model_url(self) -> tuple[list[str], dict[str, str]]:
@@ -297,11 +302,13 @@ class RunningCommand:
         self._passed.append(theirs.detach())
         temporary = temporary_folders(confinement.mounts) if confinement.mounts else []
         most = most_processes(confinement.limits) if confinement.mounts else None
-        instructions = marshal.dumps((argv, env, ports, temporary, most, confinement.services, log))
+        nice = NICE if confinement.limits else 0
 
         def send() -> None:
+            ours.settimeout(_INIT_SECONDS)
             with suppress(OSError):
-                ours.sendall(instructions)
+                ours.sendall(marshal.dumps((argv, env, ports, temporary, most, nice, confinement.services, log)))
+            with suppress(OSError):
                 ours.shutdown(socket.SHUT_WR)
 
         def receive() -> bytes:
@@ -320,7 +327,7 @@ class RunningCommand:
             self._init_output = (self._init_output + received)[-8192:]
             return received
 
-        threading.Thread(target=send, daemon=True).start()
+        self._instruct = send
         self._read(ours.fileno(), receive)
         return [*OWN_PYTHON, "-c", _INIT, str(self._passed[-1])]
 

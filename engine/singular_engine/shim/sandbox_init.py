@@ -20,7 +20,8 @@ def main() -> None:
     instructions = b""
     while piece := channel.recv(1 << 16):
         instructions += piece
-    argv, env, ports, temporary, most_processes, services, log = marshal.loads(instructions)
+    argv, env, ports, temporary, most_processes, nice, services, log = marshal.loads(instructions)
+    posix.nice(nice)
     for number in (_signal.SIGPIPE, _signal.SIGXFSZ, _signal.SIGINT):
         _signal.signal(number, _signal.SIG_DFL)
     for port in ports:

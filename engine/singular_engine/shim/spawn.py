@@ -1,12 +1,13 @@
 """Starts a command's first process. Copying the shim for that takes longer than many commands, so it is avoided."""
 
+import _thread
 import gc
 import os
+import pkgutil  # noqa: F401 - or `runpy` would import it in each script
 import runpy
 import signal
 import subprocess
 import sys
-import threading
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
@@ -24,6 +25,7 @@ class Program(NamedTuple):
     env: Mapping[str, str]
     streams: tuple[int, int, int]
     passed: Sequence[int]  # further descriptors that it gets
+    is_nice: bool = False  # it lowers its own priority
 
 
 def spawn(program: Program, limiter: limits.Limiter, stack: ExitStack) -> int:
@@ -34,9 +36,9 @@ def spawn(program: Program, limiter: limits.Limiter, stack: ExitStack) -> int:
         process = _popen(program)
     elif LINUX and not limiter.has_cgroup:
         with limits.first_to_be_killed():
-            process = _from_nice_thread(program, stack)
+            process = _popen(program) if program.is_nice else _from_nice_thread(program, stack)
     else:
-        process = _popen(program, limiter.enter)
+        process = _popen(program, lambda: limiter.enter(program.is_nice))
     stack.callback(setattr, process, "returncode", 0)  # or `subprocess` would wait for an id that may be reused
     return process.pid
 
@@ -60,7 +62,7 @@ def _popen(program: Program, before_exec: Callable[[], None] | None = None) -> "
 def _from_nice_thread(program: Program, stack: ExitStack) -> "subprocess.Popen[bytes]":
     """On Linux each thread has its own priority, which its children inherit. So the shim keeps its own."""
     started: SimpleQueue[subprocess.Popen[bytes] | Exception] = SimpleQueue()
-    ended = threading.Event()
+    ended: SimpleQueue[None] = SimpleQueue()
 
     def start() -> None:
         try:
@@ -68,10 +70,10 @@ def _from_nice_thread(program: Program, stack: ExitStack) -> "subprocess.Popen[b
             started.put(_popen(program))
         except Exception as error:
             started.put(error)
-        ended.wait()  # bubblewrap dies with the thread that started it
+        ended.get()  # bubblewrap dies with the thread that started it
 
-    stack.callback(ended.set)
-    threading.Thread(target=start, daemon=True).start()
+    stack.callback(ended.put, None)
+    _thread.start_new_thread(start, ())  # `threading` would cost each shim a millisecond, and 200 KB of shared pages
     if isinstance(process := started.get(), Exception):
         raise process
     return process

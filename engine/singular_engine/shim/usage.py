@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from singular_engine.shim.processes import LINUX, read_proc, status_fields
+from singular_engine.shim.processes import LINUX, all_pids, read_proc, status_fields
 
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 _TICKS = os.sysconf("SC_CLK_TCK")
@@ -58,7 +58,7 @@ def _listed_children(pid: int) -> Iterator[int]:
 def _searched_children() -> dict[int, list[int]]:
     """By parent, for a kernel that has no such lists. Every shim then reads every process of the host."""
     children = defaultdict(list)
-    for pid in (int(entry.name) for entry in os.scandir("/proc") if entry.name.isdigit()):
+    for pid in all_pids():
         with suppress(OSError, IndexError):
             children[int(status_fields(pid)[1])].append(pid)
     return children

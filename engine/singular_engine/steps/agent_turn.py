@@ -4,7 +4,6 @@ import os
 import posixpath
 import re
 import shlex
-import signal
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -30,7 +29,6 @@ from singular_engine.steps.context import Attempt, AttemptOutcome, StepContext
 _PHASES: tuple[Literal["install", "check"], ...] = ("install", "check")
 _BY_NAME = re.compile(rb"#! */usr/bin/env +(?:-S +)?([\w.-]+)([^\r\n]*)")
 MAX_TURN_SECONDS = 2 * 3600
-_KILLED = 128 + signal.SIGKILL
 
 
 @dataclass(frozen=True)
@@ -164,7 +162,7 @@ def job_for(
         network=(*listed, *launch.hosts) if launch.hosts and access.network != "public" else access.network,
         cache=access.cache if is_maker else None,
     )
-    command = replace(launch.command, keep_going=True)
+    command = replace(launch.command, keep_going=True, ends_job_if_killed=True)
     if tools and tools.provided.path:
         command = replace(command, argv=(*_interpreter(context, command.argv[0]), *command.argv))
     agent = context.sandbox.confine(command, access, context.spool, tools.provided if tools else None)
@@ -181,7 +179,7 @@ def result_of(context: StepContext, step: str, turn: Turn, ending: JobExit | Non
     if result.fault and (fault is None or fault.fault is Fault.INFRASTRUCTURE):
         message = context.clean(result.problem)
         fault = Interrupted(step=step, fault=result.fault, message=message, retry_after=result.retry_after)
-    if fault and result.fault is fault.fault is Fault.INFRASTRUCTURE and ended and ended.exit_code == _KILLED:
+    if ended and ended.was_killed and (fault is None or result.fault is fault.fault is Fault.INFRASTRUCTURE):
         message = f"The agent was killed during the {step} step, perhaps for lack of memory."
         fault = Interrupted(step=step, fault=Fault.LOST, message=message)
     if fault is None:

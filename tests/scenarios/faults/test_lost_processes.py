@@ -64,6 +64,7 @@ def test_an_agent_that_is_killed_every_time_goes_to_a_person(world):
         "The agent was killed during the make step, perhaps for lack of memory. "
         "That happened 3 times in a row. Retry the run once it is fixed."
     )
+    assert list(world.service.home.glob(f"work/*/runs/{run.id}/*/attempts/make-*/snapshot.out")) == []
 
 
 @pytest.mark.parametrize(("step", "transfer"), [("prepare", "git-upload-pack"), ("publish", "git-receive-pack")])
