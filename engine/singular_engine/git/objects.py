@@ -24,6 +24,7 @@ LINK = "120000"
 
 _HASH = re.compile(r"[0-9a-f]{40}")
 _outputs = LruCache[bytes](2 << 20)
+_new_repositories: dict[int, dict[Path, bytes | None]] = {}  # by device, since `git init` probes the file system
 
 
 class TreeEntry(NamedTuple):
@@ -109,7 +110,7 @@ class Objects:
             self.folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=self.folder.parent) as scratch:
                 draft = Path(scratch, "new.git")
-                self.git.run(draft, "init", "--quiet", "--bare", "--template=")
+                self._init(draft)
                 (draft / "info").mkdir()
                 (draft / "info/attributes").write_text("* !diff !filter\n")  # a change cannot hide or run itself
                 # For a project that forgot to ignore its build output. A .gitignore can override this.
@@ -127,6 +128,17 @@ class Objects:
         if borrowing and (shallow := borrowing.folder / "shallow").exists():
             shutil.copyfile(shallow, self.folder / "shallow")
 
+    def _init(self, folder: Path) -> None:
+        """Runs `git init` once, and afterwards writes the same few files itself."""
+        if (files := _new_repositories.get(device := folder.parent.stat().st_dev)) is None:
+            self.git.run(folder, "init", "--quiet", "--bare", "--template=")
+            paths = (folder, *sorted(folder.rglob("*")))
+            files = {path.relative_to(folder): path.read_bytes() if path.is_file() else None for path in paths}
+            _new_repositories[device] = files
+            return
+        for name, content in files.items():
+            (folder / name).mkdir() if content is None else (folder / name).write_bytes(content)
+
     def run(self, *arguments: str, stdin: bytes = b"", env: Mapping[str, str] = {}, allow: int = 0) -> bytes:
         return self.git.run(self.folder, *arguments, stdin=stdin, env=env, allow=allow)
 
@@ -138,6 +150,10 @@ class Objects:
             _outputs.put(arguments, output := self.run(*arguments), len(output))
         return output
 
+    def read_history(self, commit: str, *arguments: str) -> bytes:
+        """As `read_object`, for a command that also reads the commit's ancestors. A shallow repository lacks some."""
+        return self.run(*arguments) if (self.folder / "shallow").exists() else self.read_object(commit, *arguments)
+
     def copy_from(self, other: "Objects", commit: str) -> None:
         self.run("fetch", "--quiet", "--no-tags", "--update-shallow", "--", str(other.folder), commit)
 
@@ -145,6 +161,12 @@ class Objects:
         if commit not in self._trees:
             self._trees[commit] = Tree(self, commit)
         return self._trees[commit]
+
+    def has_path(self, commit: str, path: str) -> bool:
+        """It lists only that path, unless all are known already. Listing a large tree takes long."""
+        if _outputs.get(("ls-tree", "-rzl", commit)) is not None:
+            return path in self.files(commit).entries
+        return bool(self.read_object(commit, "ls-tree", commit, path))
 
     def has(self, commit: str) -> bool:
         return bool(self.run("rev-parse", "--quiet", "--verify", f"{commit}^{{commit}}", allow=1))
@@ -156,12 +178,14 @@ class Objects:
         return self.run("merge-base", one, other, allow=1).decode().strip() or None
 
     def parent_of(self, commit: str) -> str | None:
-        return self.run("rev-parse", "--quiet", "--verify", f"{commit}^", allow=1).decode().strip() or None
+        return next(iter(self.read_history(commit, "rev-parse", f"{commit}^@").decode().split()), None)
 
     def name_commits(self, tags_from: "Objects", commit: str, branches: Mapping[str, str]) -> None:
         """Gives checkouts the refs that a clone has: these branches, also as origin's, and the tags that they hold."""
         tips = (f"--merged={tip}" for tip in {commit, *branches.values()})
-        tags = tags_from.run("for-each-ref", "--format=%(objectname) %(refname)", *tips, "refs/tags")
+        listing = ("for-each-ref", "--format=%(objectname) %(refname)", *tips, "refs/tags")
+        may_have_tags = any(tags_from.folder.glob("refs/tags/*")) or (tags_from.folder / "packed-refs").exists()
+        tags = tags_from.run(*listing) if may_have_tags else b""
         places = ("refs/heads", "refs/remotes/origin")
         heads = "".join(f"{tip} {place}/{name}\n" for name, tip in branches.items() for place in places)
         # One file that is replaced whole takes no lock, which a killed git would leave behind.
@@ -174,7 +198,8 @@ class Objects:
 
     def diff(self, old: str, new: str, paths: Sequence[str] = ()) -> str:
         """A diff for people to read: renames are detected, and binary files are only named."""
-        output = self.run("diff-tree", "-p", "-M", "--no-ext-diff", "--no-textconv", old, new, "--", *paths)
+        arguments = ("diff-tree", "-p", "-M", "--no-ext-diff", "--no-textconv", old, new, "--", *paths)
+        output = self.read_object(new, *arguments) if _HASH.fullmatch(old) else self.run(*arguments)
         return output.decode(errors="replace")
 
     def commit(self, tree: str, parent: str, message: str, author: Author, when: float, merging: str = "") -> str:

@@ -5,7 +5,6 @@ never run git inside a repository that the agent has nested in the checkout: ls-
 trailing slash, and it is left out.
 """
 
-import hashlib
 import json
 import os
 import re
@@ -230,6 +229,8 @@ class Snapshot:
 
 
 def _hash(content: bytes) -> str:
+    import hashlib  # seldom needed, and slow to load
+
     return hashlib.sha1(b"blob %d\0%b" % (len(content), content), usedforsecurity=False).hexdigest()
 
 

@@ -85,6 +85,11 @@ def fetch(
     return _command(name, mirror, source, arguments, lock=str(mirror.folder.with_suffix(".lock")))
 
 
+def was_fetched(mirror: Objects, commits: Sequence[str]) -> bool:
+    """Whether `fetch` has finished for each of them. It may say no for an old fetch, whose ref has been packed."""
+    return all(any(mirror.folder.glob(f"refs/fetched/*/{commit}")) for commit in commits)
+
+
 def fetch_tags(name: str, mirror: Objects, source: Endpoint) -> Command:
     arguments = ("fetch", *_FETCH_OPTIONS, "--prune", "--", source.url, "+refs/tags/*:refs/tags/*")
     return _command(name, mirror, source, arguments, lock=str(mirror.folder.with_suffix(".lock")))

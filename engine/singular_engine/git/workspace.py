@@ -165,7 +165,7 @@ def _tracked(files: Tree) -> list[str]:
 def submodule_urls(objects: Objects, commit: str) -> dict[str, str]:
     """Each submodule's URL by its path, from `.gitmodules`. Empty when that file is absent or malformed."""
     try:
-        if not objects.read_object(commit, "ls-tree", commit, ".gitmodules"):  # listing a whole large tree takes long
+        if not objects.has_path(commit, ".gitmodules"):
             return {}
         listed = objects.run("config", "--no-includes", "--null", "--list", "--blob", f"{commit}:.gitmodules")
     except GitError:

@@ -13,7 +13,7 @@ from singular_engine.git.workspace import DISCARDED_CACHE, checkouts_folder
 from singular_engine.model.agent import Fault
 from singular_engine.model.events import Event, Gated, Interrupted, Merged, Moved, Prepared
 from singular_engine.policy.history import History
-from singular_engine.shim.files import SpoolFiles, remove_tree
+from singular_engine.shim.files import remove_tree
 from singular_engine.steps import project
 from singular_engine.steps.context import Attempt
 
@@ -41,7 +41,7 @@ def repair_files(attempt: Attempt, event: Event) -> Repair | None:
     if isinstance(event, Gated) and not event.result.outcome.green:
         done = _empty_cache(attempt)
     elif isinstance(event, Interrupted) and event.fault in (Fault.INFRASTRUCTURE, Fault.LOST):
-        ending = SpoolFiles(context.spool.folder).read_exit()
+        ending = context.spool.result
         failed = [name for name, each in ending.commands.items() if not each.ok] if ending else []
         done = None if failed == [COMMAND_NAME] else _repair_repositories(attempt, event)
     return done
@@ -81,7 +81,7 @@ def _empty_cache(attempt: Attempt) -> Repair | None:
     context = attempt.context
     if context.spec.from_fork:  # a stranger's install can fail at will, and the cache is every run's
         return None
-    ending = SpoolFiles(context.spool.folder).read_exit()
+    ending = context.spool.result
     commands = ending.commands if ending and not attempt.history.candidate else {}
     failed = {name: each for name, each in commands.items() if name.startswith(project.INSTALL) and not each.ok}
     if all(install_failure_is_explained(each, context.spool.stdout(name)) for name, each in failed.items()):

@@ -22,6 +22,7 @@ from singular_engine.git.program import Git
 from singular_engine.git.workspace import Workspace, spool_folder, task_folder
 from singular_engine.host.recovery import release_task
 from singular_engine.host.repair import repair_files
+from singular_engine.lru import LruCache
 from singular_engine.model.agent import Fault
 from singular_engine.model.events import Event, Interrupted, Made, Merged, Prepared
 from singular_engine.model.host import Checkpoint, LogTail
@@ -68,6 +69,7 @@ class Supervisor:
     secrets: Callable[[], tuple[str, ...]]
     tasks_move: bool  # to other hosts. Only then does a commit that contains a secret get a checkpoint
     _watched: dict[str, _Watched] = field(default_factory=dict)
+    _checkpoints: LruCache[bool] = field(default_factory=lambda: LruCache(1 << 18))  # some that are known to be stored
 
     def claim(self, attempt_id: str) -> AttemptRow | None:
         """None when the attempt has been recorded already, or taken from this host."""
@@ -159,9 +161,12 @@ class Supervisor:
             return latest
         for event in (attempt.history.last(Prepared), attempt.history.candidate):
             if isinstance(event, Made) or (event and (event.merged or event.merge)):
+                if self._checkpoints.get(key := (attempt.context.run_id, event.commit)):
+                    continue
                 with self.database.read() as session:
-                    if not ledger.has_checkpoint(session, attempt.context.run_id, event.commit):
+                    if not ledger.has_checkpoint(session, *key):
                         return event
+                self._checkpoints.put(key, True, 0)
         return None
 
     def _repaired(self, row: AttemptRow, watched: _Watched, outcome: AttemptOutcome) -> AttemptOutcome:
@@ -222,7 +227,7 @@ def _optional(attempt: Attempt, failure: str) -> Iterator[None]:
 
 
 def _log_sizes(context: StepContext) -> dict[Path, int]:
-    files = (file for spool in reversed(context.spool.with_earlier) for file in spool.folder.glob("*.*"))
+    files = (file for spool in reversed([*context.spool.existing()]) for file in spool.folder.glob("*.*"))
     logs = (file for file in files if file.suffix in _STREAMS and not file.name.startswith(_NOT_A_LOG))
     return {file: size for file in logs if (size := file.stat().st_size)}
 

@@ -2,7 +2,8 @@
 
 import posixpath
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from itertools import accumulate, takewhile
 
 from wcmatch import glob
@@ -39,14 +40,18 @@ def protected(
     patterns = {pattern.removeprefix("./").strip("/") for pattern in readonly}
     patterns |= {glob.escape(path) for path in (*POLICY_FILES, *fixed)}
     found = patterns
-    for _ in range(_MAX_LINKS):
+    for _ in range(_MAX_LINKS if links else 0):
         if not (found := _follow_links(links, found) - patterns):
             break
         patterns = patterns | found
+    return tuple(filter(_matcher(frozenset(patterns)), paths))
+
+
+@lru_cache(32)
+def _matcher(patterns: frozenset[str]) -> Callable[[str], bool]:
     # Replacing a parent folder with a link would redirect everything under it.
     above = (folder for pattern in patterns for folder in _literal_parents(pattern))
-    matcher = glob.compile([*_with_contents(patterns), *above], flags=_GLOBS, limit=0)
-    return tuple(path for path in paths if matcher.match(path))
+    return glob.compile([*_with_contents(patterns), *above], flags=_GLOBS, limit=0).match
 
 
 def _with_contents(patterns: Iterable[str]) -> list[str]:

@@ -72,7 +72,7 @@ def _policy_commit(context: StepContext) -> str:
 def past_commits(objects: Objects, commit: str) -> list[PastCommit]:
     """Without merges and the first commit, which seldom follow a convention."""
     options = (f"--max-count={COMMITS_READ}", "--min-parents=1", "--max-parents=1", "--format=%an %ae%n%B")
-    log = objects.run("log", "-z", *options, commit, "--").decode(errors="replace")
+    log = objects.read_history(commit, "log", "-z", *options, commit, "--").decode(errors="replace")
     return [PastCommit(*each.split("\n", 1)) for each in log.split("\0") if each]
 
 

@@ -2,10 +2,8 @@
 
 import hashlib
 import re
-import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -46,9 +44,6 @@ _REQUEST = "trial.json"
 # A change may make a gate that passed this many times slower, and this many seconds on top, before it counts as a hang.
 SLOWDOWN, SLACK = 10, 60
 CACHE_SECONDS = 3600  # a pass also shows that the machine can run the gate, and that can change
-_CANCEL_SECONDS = 0.2
-
-_running: dict[Path, threading.Event] = {}
 
 
 def plan(attempt: Attempt, request: RunGate) -> ShimJob | AttemptOutcome:
@@ -291,26 +286,12 @@ def _cache_pass(context: StepContext, gate: Gate, gated: Gated, inventory: Inven
 def _cached_pass(attempt: Attempt, request: StepRequest) -> CachedPass | None:
     """Only a task's first run, on its untouched code, uses the cache. A run that proves a change is never skipped."""
     with suppress(OSError, ValidationError):
-        if (file := _cache_file_for(attempt, request)) and not _stale(file):
+        if (file := cache_file_for(attempt, request)) and not _stale(file):
             return CachedPass.model_validate_json(file.read_bytes())
     return None
 
 
-@contextmanager
-def one_at_a_time(attempt: Attempt, request: StepRequest) -> Iterator[None]:
-    """Of tasks that start together, the first runs the gate and the rest wait. If it fails, they all run their own."""
-    file, ours, spool = _cache_file_for(attempt, request), threading.Event(), attempt.context.spool
-    first = _running.setdefault(file, ours) if file else ours
-    while not (first is ours or spool.started or spool.cancelled or first.wait(_CANCEL_SECONDS)):
-        pass
-    try:
-        yield
-    finally:
-        if file and first is ours:
-            _running.pop(file).set()
-
-
-def _cache_file_for(attempt: Attempt, request: StepRequest) -> Path | None:
+def cache_file_for(attempt: Attempt, request: StepRequest) -> Path | None:
     """The cache file for this request, if it may use one. After a manual retry the gate always runs."""
     is_first_run = isinstance(request, RunGate) and request.purpose is Purpose.BEFORE and not request.only
     if not is_first_run or attempt.context.spec.task_kind is not TaskKind.WORK:

@@ -1,6 +1,9 @@
 """Runs one step request. If it is called again after a crash, it waits for the job that is already running."""
 
+import threading
 import time
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 from typing import Any, Protocol
 
 from singular_engine.model.agent import Fault
@@ -10,6 +13,9 @@ from singular_engine.shim.job import JobExit, ShimJob
 from singular_engine.steps import assemble, fix, gate, make, merge, prepare, publish, readonly_turns
 from singular_engine.steps.context import Attempt, AttemptOutcome
 from singular_engine.steps.timing import timing_of
+
+_CANCEL_SECONDS = 0.2
+_running: dict[Hashable, threading.Event] = {}  # by the work that several tasks would repeat
 
 
 class Step(Protocol):
@@ -35,7 +41,7 @@ STEPS: dict[str, Step] = {
 
 def perform(attempt: Attempt, request: StepRequest) -> AttemptOutcome:
     spool = attempt.context.spool
-    with gate.one_at_a_time(attempt, request):
+    with _first_of_its_kind(attempt, gate.cache_file_for(attempt, request) or prepare.shared_fetch(attempt, request)):
         if not spool.started:
             if spool.cancelled:
                 message = "The step was cancelled."
@@ -54,6 +60,20 @@ def perform(attempt: Attempt, request: StepRequest) -> AttemptOutcome:
         ending = spool.wait()
         outcome = STEPS[request.step].conclude(attempt, request, ending)
         return _timed(attempt, outcome, ending.seconds if ending else 0)
+
+
+@contextmanager
+def _first_of_its_kind(attempt: Attempt, work: Hashable) -> Iterator[None]:
+    """Of tasks that start together, the first does the work and the rest wait. If it fails, they all do their own."""
+    ours, spool = threading.Event(), attempt.context.spool
+    first = _running.setdefault(work, ours) if work else ours
+    while not (first is ours or spool.started or spool.cancelled or first.wait(_CANCEL_SECONDS)):
+        pass
+    try:
+        yield
+    finally:
+        if work and first is ours:
+            _running.pop(work).set()
 
 
 def _timed(attempt: Attempt, outcome: AttemptOutcome, seconds: float) -> AttemptOutcome:

@@ -20,7 +20,7 @@ from singular_engine.model.files import Files
 from singular_engine.model.gate import Candidate, Gate, GateCommand, Options
 from singular_engine.model.job import Trigger
 from singular_engine.model.run import CiFailure, Reason, TaskKind
-from singular_engine.model.step_requests import Prepare
+from singular_engine.model.step_requests import Prepare, StepRequest
 from singular_engine.policy.base_branch import kept_head, new_base, only_updates
 from singular_engine.policy.facts import Facts
 from singular_engine.policy.fixers import may_suffice
@@ -63,8 +63,18 @@ def plan(attempt: Attempt, request: Prepare) -> ShimJob | AttemptOutcome:
     bases = _newer_bases(attempt.history, None).values()
     missing = plan_restore(attempt, (*commits, *bases, _earlier_start(attempt.history)), kept)
     branch, tags = _latest_base_branch(attempt), spec.task_kind is TaskKind.GOAL
+    mirror = context.workspace.mirror
+    if shared_fetch(attempt, request) and not missing.commands and transfer.was_fetched(mirror, missing.remote):
+        return conclude(attempt, request, JobExit({}, 0))
     also = partial(base_branch.fetch_base, attempt)
     return fetching(context, *missing.remote, branch=branch, then=missing.commands, tags=tags, also=also)
+
+
+def shared_fetch(attempt: Attempt, request: StepRequest) -> tuple[str, str] | None:
+    """Names the fetch, if it is for a graph's task. Those need only commits, and often the same ones."""
+    context = attempt.context
+    is_shared = isinstance(request, Prepare) and context.spec.task_kind is TaskKind.WORK
+    return (context.run_id, context.spec.head) if is_shared else None
 
 
 def conclude(attempt: Attempt, request: Prepare, ending: JobExit | None) -> AttemptOutcome:

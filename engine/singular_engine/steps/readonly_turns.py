@@ -1,5 +1,7 @@
 """The steps in which an agent only reads: the checker's review, the decider's answer, and planning."""
 
+from dataclasses import replace
+
 from singular_engine.agents import prompts
 from singular_engine.agents.output import read_decider_answer, read_document, read_review
 from singular_engine.agents.turn import Turn, TurnResult
@@ -32,7 +34,9 @@ def plan(attempt: Attempt, request: Request) -> ShimJob | AttemptOutcome:
         checkout.point_at(commit)
         return [project.check_out(earlier, "checkout", checkout, commit)]
 
-    if fault := agent_turn.set_up(context, request.step, check_out):
+    turn = _turn(attempt, request)
+    first = check_out(context) if turn.agent.command else []  # a runner has no files to hide, so one job will do
+    if not first and (fault := agent_turn.set_up(context, request.step, check_out)):
         return fault
     facts = Facts(context.spec, history)
     if isinstance(request, Check):
@@ -42,7 +46,8 @@ def plan(attempt: Attempt, request: Request) -> ShimJob | AttemptOutcome:
     else:
         first_id = task_id(next_number(known.id for known in context.spec.known))
         prompt = prompts.for_planning(facts, request.complaint, first_id)
-    return agent_turn.job_for(context, _turn(attempt, request), checkout, prompt)
+    job = agent_turn.job_for(context, turn, checkout, prompt)
+    return replace(job, commands=(*first, *job.commands))
 
 
 def conclude(attempt: Attempt, request: Request, ending: JobExit | None) -> AttemptOutcome:

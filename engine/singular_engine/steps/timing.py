@@ -4,7 +4,6 @@ import time
 
 from singular_engine.agents.turn import COMMAND_NAME
 from singular_engine.model.events import Timing
-from singular_engine.shim.files import SpoolFiles
 from singular_engine.steps.context import Attempt
 from singular_engine.steps.fix import FIX
 from singular_engine.steps.gate_run import GATE
@@ -13,7 +12,7 @@ from singular_engine.steps.project import INSTALL, OPTIONAL, TOOLCHAINS
 
 def timing_of(attempt: Attempt) -> Timing:
     """From the moment that the attempt was given its slot, including the jobs that set up its checkout."""
-    endings = (SpoolFiles(spool.folder).read_exit() for spool in attempt.context.spool.with_earlier)
+    endings = (spool.result for spool in attempt.context.spool.existing())
     ran = [(name, ended.seconds) for ending in endings if ending for name, ended in ending.commands.items()]
 
     def seconds(*prefixes: str) -> float:

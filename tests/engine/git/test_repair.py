@@ -66,3 +66,28 @@ def test_garbage_in_one_of_gits_own_files_loses_no_branch(mirror, name):
 
     assert repair.repair_mirror(mirror)
     assert mirror.run("show", "singular/result:answer") == b"42"
+
+
+def test_a_commit_counts_as_fetched_only_until_the_mirror_is_found_damaged(project):
+    (mirror := Objects(Git(project.env), project.folder / "new.git")).create()
+    assert not transfer.was_fetched(mirror, [project.git("rev-parse", "HEAD")])
+    head = fetch(mirror, project)
+    assert transfer.was_fetched(mirror, [head])
+
+    for pack in mirror.folder.glob("objects/pack/*.pack"):
+        pack.unlink()
+    repair.repair_mirror(mirror)
+
+    assert not transfer.was_fetched(mirror, [head])
+
+
+def test_a_shallow_copy_does_not_share_what_is_known_of_a_commits_history(project):
+    parent = project.git("rev-parse", "HEAD")
+    project.commit({"file0": "changed\n"})
+    project.git("clone", "--bare", "--depth=1", project.root.as_uri(), str(project.folder / "shallow.git"))
+    whole, shallow = (
+        Objects(Git(project.env), each) for each in (project.root / ".git", project.folder / "shallow.git")
+    )
+    head = project.git("rev-parse", "HEAD")
+
+    assert [each.parent_of(head) for each in (shallow, whole, shallow)] == [None, parent, None]

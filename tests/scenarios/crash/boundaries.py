@@ -42,8 +42,9 @@ def of_attempt(attempt, place):
     request = attempt.step_request
     if (request["step"], place) == ("gate", "install"):
         return None
-    # A graph's tasks share that pass, and whichever comes first runs it.
-    task = "TASK" if request.get("purpose") == "before" and "TASK" in attempt.task_id else task_name(attempt.task_id)
+    # A graph's tasks share the fetch and the first pass, and whichever comes first runs them.
+    shared = request["step"] == "prepare" or request.get("purpose") == "before"
+    task = "TASK" if shared and "TASK" in attempt.task_id else task_name(attempt.task_id)
     step = " ".join(filter(None, (task, request["step"], request.get("purpose"))))
     return Boundary(f"{step}, at its {place}", (IN_SERVER,) if place == "commit-tree" else (RUNNING, ENDED), attempt.id)
 

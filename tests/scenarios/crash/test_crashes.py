@@ -9,6 +9,7 @@ from typing import get_args
 import pytest
 
 from singular_engine.model.step_requests import Purpose, StepRequest
+from singular_engine.sandbox.spool import Spool
 from tests.scenarios.crash import invariants
 from tests.scenarios.crash.crashing import CrashingWorld
 from tests.scenarios.crash.scenarios import SCENARIOS
@@ -69,6 +70,10 @@ def test_each_attempt_and_write_of_a_run_is_a_boundary_and_a_sample_is_survived(
     # A gate whose pass another task has supplied starts no process, so nothing outside the server sees it.
     events = [each for _, each in invariants.entries(world) if each.kind != "gate" or not each.run_by]
     attempts = {event.attempt for event in events if event.attempt and event.kind != "fault"}
+    unstarted = (
+        each for each in world.service.home.glob("work/*/runs/*/*/attempts/prepare-*") if not Spool(each).started
+    )
+    attempts -= {each.name for each in unstarted if name == "planned"}  # likewise, if another task has fetched its code
     assert attempts - {instance for _, instance in world.reached} == set()
     comments = ["POST issues/N/comments"] if SCENARIOS[name].comments else []
     for write in ("access_tokens", *comments, *SCENARIOS[name].writes, "POST check-runs"):

@@ -334,4 +334,5 @@ def test_tasks_that_start_from_one_tree_share_its_gate_run(project):
 
     gates = [each["detail"] for each in project.ledger.entries("gate")]
     assert [each["purpose"] for each in gates if each["runBy"]] == ["before"] * 2
+    assert len(list(project.home.glob("work/*/runs/tasks/*/attempts/prepare-*/fetch.out"))) == 1
     assert [each["purpose"] for each in gates].count("change") == 3

@@ -1,6 +1,7 @@
 """The prompts. Text from a user, a log or another agent appears only inside a code fence, as data."""
 
 import shlex
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
@@ -32,12 +33,16 @@ def _not_repeated_in(posts: Sequence[Post], guidance: Sequence[str]) -> list[Pos
     return [post for post in posts if not (post.can_write and f"\n\n{post.text}\n\n" in paragraphs)]
 
 
+_rendering = threading.Lock()  # or tasks that start together would each compile the same templates
+
+
 @cache
 def _templates() -> "Environment":
     from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
     loader = FileSystemLoader(Path(__file__).parent)
     templates = Environment(loader=loader, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    templates.optimized = False  # that would take longer than all the rendering
     templates.filters |= {"fenced": fenced, "as_rendered": as_rendered, "quoted": shlex.quote}
     templates.filters["not_repeated_in"] = _not_repeated_in
     return templates
@@ -139,20 +144,21 @@ def _guidance(history: History) -> Iterator[str]:
 
 def _render(name: str, facts: Facts, **values: object) -> str:
     history = facts.history
-    text = (
-        _templates()
-        .get_template(name)
-        .render(
-            spec=facts.spec,
-            recipe=facts.recipe,
-            first_round=facts.first_round,
-            gate=history.need(Prepared).gate,
-            ci_is_gate=history.last(CiGateChosen) is not None,
-            follow_up=history.last(FollowedUp),
-            threads=current_threads(facts.spec, history),
-            guidance=list(_guidance(history.request)),
-            merge=history.need(Prepared).merge,
-            **values,
+    with _rendering:
+        text = (
+            _templates()
+            .get_template(name)
+            .render(
+                spec=facts.spec,
+                recipe=facts.recipe,
+                first_round=facts.first_round,
+                gate=history.need(Prepared).gate,
+                ci_is_gate=history.last(CiGateChosen) is not None,
+                follow_up=history.last(FollowedUp),
+                threads=current_threads(facts.spec, history),
+                guidance=list(_guidance(history.request)),
+                merge=history.need(Prepared).merge,
+                **values,
+            )
         )
-    )
     return f"{text.strip()}\n"

@@ -1,6 +1,7 @@
 """Python, with uv, Poetry or pip."""
 
 import configparser
+import io
 import json
 import posixpath
 import re
@@ -9,6 +10,7 @@ import tomllib
 import zipfile
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from shlex import quote
 
@@ -154,7 +156,7 @@ def _restore_ini(old: str, new: str) -> str:
 
 
 def _enable_reports(request: ReportRequest) -> dict[str, str]:
-    _write_wheel(request.folder / _WHEEL)
+    (request.folder / _WHEEL).write_bytes(_wheel())
     variables = {"PYTHONPATH": str(request.folder / _WHEEL)}
     if not _has_own_junit(request.command, request.env, request.files):
         # For a command that sets PYTHONPATH itself. Where the plugin does load, it removes this option.
@@ -169,18 +171,20 @@ def _forward_through_tox(request: ReportRequest, variables: Mapping[str, str], o
     return {"TOX_OVERRIDE": overrides} if overrides else {}
 
 
-def _write_wheel(path: Path) -> None:
+@cache
+def _wheel() -> bytes:
     """The Python plugins, in a form that changes as little as it can of what a project sees.
 
     They are entry points, since a `-p` option would stop any pytest that could not import it. They are in a wheel,
     since pip and pkg_resources take a folder on PYTHONPATH for an installed package, and ignore a wheel.
     """
-    with zipfile.ZipFile(path, "w") as wheel:
+    with zipfile.ZipFile(content := io.BytesIO(), "w") as wheel:
         for name, text in _METADATA.items():
             wheel.writestr(f"singular_report-1.dist-info/{name}", text)
         wheel.writestr("sitecustomize.py", _SITECUSTOMIZE)
         for name in ("singular_report", "singular_pass_env", "singular_unittest"):
             wheel.writestr(f"{name}.py", _LOADER.format((_PLUGINS / f"{name}.py").read_text("utf-8"), f"<{name}>"))
+    return content.getvalue()
 
 
 def _tox_overrides(command: GateCommand, files: Files, names: Iterable[str]) -> str:
