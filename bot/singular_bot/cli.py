@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from singular_engine import importing
+from singular_engine import importing, without_module
 from singular_engine.cli.app import HERE, App, AppHooks, Json, Repo, app
 from singular_engine.cli.app import invoke as invoke
 
@@ -39,7 +39,7 @@ AppHooks.doctor, AppHooks.controls = _doctor_app, _app_controls
 @app.command()
 def serve(host: Address = "127.0.0.1", port: Port = 8080) -> None:
     """Run the GitHub App. With no App configured, print the link that registers one."""
-    with importing():
+    with importing(), without_module("rich"):
         from singular_bot.app.commands import serve as command
 
     command.serve(host, port)
@@ -57,7 +57,7 @@ def console(host: Address = "127.0.0.1", port: Port = 8081, repo: Repo = HERE, o
 @app.command(rich_help_panel=_HOSTS)
 def worker() -> None:
     """Run one more host for the App, on the PostgreSQL database that SINGULAR_DATABASE_URL names."""
-    with importing():
+    with importing(), without_module("rich"):
         from singular_bot.app.commands import serve as command
 
     command.work()

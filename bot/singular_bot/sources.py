@@ -4,8 +4,9 @@ It has one run at a time.
 """
 
 import secrets
+from dataclasses import dataclass
 
-from sqlalchemy import JSON, BigInteger, Column, Enum
+from sqlalchemy import JSON, BigInteger, Column, Enum, bindparam
 from sqlmodel import Field, Session, SQLModel, and_, col, or_, select, update
 
 from singular_bot.source_state import Change, State
@@ -66,6 +67,21 @@ class Source(SQLModel, table=True):
             self.withdrawn = None
 
 
+# These run for every report or finished check, and building a statement costs more than running it.
+_BY_RUN = select(Source).where(Source.run_id == bindparam("run"))
+_IN_REPOSITORY = col(Source.repository_id) == bindparam("repository")
+_BY_PUSHED_COMMIT = select(Source).where(_IN_REPOSITORY, Source.pushed_sha == bindparam("sha"))
+_CONCERNS = (
+    and_(
+        col(Source.state).in_([state for state in State if not state.shows(Change.JOBS_PASSED)]),
+        or_(col(Source.id) == bindparam("default"), col(Source.pull_open).is_(True), _UNFINISHED),
+    ).label("failing"),
+    and_(RunRow.status == Status.VERIFYING, RunRow.reason == Reason.AWAITING_CI).label("waiting"),
+    and_(RunRow.status == Status.SKIPPED, RunRow.reason == Reason.INHERITED).label("blocked"),
+)
+_AWAITING_CHECKS = select(Source, *_CONCERNS).where(Source.run_id == RunRow.id, _IN_REPOSITORY, or_(*_CONCERNS))
+
+
 def new_manual_run_id(repository_id: int) -> str:
     return f"{repository_id}/manual-{secrets.token_hex(5)}"
 
@@ -83,7 +99,7 @@ def of_thread(session: Session, repository_id: int, number: int | None) -> Sourc
 
 
 def of_run(session: Session, run_id: str) -> Source | None:
-    return session.exec(select(Source).where(Source.run_id == run_id)).first()
+    return session.exec(_BY_RUN, params={"run": run_id}).first()
 
 
 def of_commit(session: Session, repository_id: int, sha: str) -> Source | None:
@@ -111,19 +127,27 @@ def run_making_branch(session: Session, repository_id: int, branch: str) -> tupl
     return None
 
 
-def failing(session: Session, repository_id: int) -> list[Source]:
-    """The sources that a passing check can affect: a failing default branch, or a pull request that is being fixed."""
-    found = select(Source).where(
-        Source.run_id == RunRow.id,
-        Source.repository_id == repository_id,
-        col(Source.state).in_([state for state in State if not state.shows(Change.JOBS_PASSED)]),
-        or_(col(Source.id) == source_id(repository_id, None), col(Source.pull_open).is_(True), _UNFINISHED),
+@dataclass(frozen=True)
+class AwaitingChecks:
+    """A repository's sources that a check's result can affect."""
+
+    failing: list[Source]  # a failing default branch, or a pull request that is being fixed
+    waiting: list[Source]  # its run waits for CI
+    blocked: list[Source]  # it fails because its base does, and has not been told that the base is green
+
+
+def awaiting_checks(session: Session, repository_id: int) -> AwaitingChecks:
+    default = source_id(repository_id, None)
+    found = session.execute(_AWAITING_CHECKS, {"repository": repository_id, "default": default}).all()
+    return AwaitingChecks(
+        [row.Source for row in found if row.failing and row.Source.failed_jobs],
+        [row.Source for row in found if row.waiting],
+        [row.Source for row in found if row.blocked and row.Source.base],
     )
-    return [source for source in session.exec(found) if source.failed_jobs]
 
 
 def of_pushed_commit(session: Session, repository_id: int, sha: str) -> Source | None:
-    return session.exec(select(Source).where(Source.repository_id == repository_id, Source.pushed_sha == sha)).first()
+    return session.exec(_BY_PUSHED_COMMIT, params={"repository": repository_id, "sha": sha}).first()
 
 
 def own_pulls(session: Session, repository_id: int, sha: str) -> list[int]:
@@ -134,24 +158,10 @@ def own_pulls(session: Session, repository_id: int, sha: str) -> list[int]:
     return list(filter(None, numbers))
 
 
-def waiting_for_ci(session: Session, repository_id: int) -> list[Source]:
-    return _with_run(session, repository_id, Status.VERIFYING, Reason.AWAITING_CI)
-
-
-def blocked_by_base(session: Session, repository_id: int) -> list[Source]:
-    """The pull requests that fail because their base does, and have not been told that it is green."""
-    return [each for each in _with_run(session, repository_id, Status.SKIPPED, Reason.INHERITED) if each.base]
-
-
 def open_fix_of(session: Session, repository_id: int, branch: str) -> int | None:
     """The number of our open pull request that repairs this branch."""
     into = select(Source).where(Source.repository_id == repository_id, Source.branch == branch, Source.pull_open)
     return next((each.pull_number for each in session.exec(into) if each.failed_jobs), None)
-
-
-def _with_run(session: Session, repository_id: int, status: Status, reason: Reason) -> list[Source]:
-    joined = select(Source).where(Source.run_id == RunRow.id, Source.repository_id == repository_id)
-    return list(session.exec(joined.where(RunRow.status == status, RunRow.reason == reason)))
 
 
 def set_installation(session: Session, repository_id: int, installation_id: int) -> None:

@@ -23,6 +23,7 @@ from singular_engine.config.syntax import NOT_A_BRANCH
 from singular_engine.errors import RefusedError
 from singular_engine.graph import storage
 from singular_engine.model import events
+from singular_engine.model.base import compact
 from singular_engine.model.change import Rejection, RejectionKind
 from singular_engine.model.code_review import ReviewThread
 from singular_engine.model.config import Policy, Rewording
@@ -111,7 +112,7 @@ def start(session: Session, run_id: str, spec: RunSpec, by: str) -> None:
     recent = col(RunRow.flaked_at) > time.time() - FLAKES_REMEMBERED
     flaky = session.exec(select(RunRow.id).where(RunRow.repo_key == spec.repo.key, recent).limit(1)).first()
     run = create(session, run_id, spec.policy.recipe.kind, spec.repo, spec.title)
-    run.spec = spec.model_dump(mode="json")
+    run.spec = compact(spec)
     if spec.policy.recipe.plan:
         run.root, run.ceiling_usd = GOAL_TASK, spec.policy.recipe.max_cost_usd
     session.add(TaskRow(run_id=run_id, id=run.root))

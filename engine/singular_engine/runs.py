@@ -11,7 +11,7 @@ from typing import Any
 
 from pydantic import ValidationError
 from pydantic_core import from_json
-from sqlalchemy import String, cast, literal
+from sqlalchemy import String, bindparam, cast, literal
 from sqlalchemy.orm import defer
 from sqlmodel import Session, col, select, update
 
@@ -27,6 +27,9 @@ from singular_engine.store import ledger, search
 from singular_engine.store.tables import LedgerRow, RunRow, TaskRow
 
 _TASKS_TO_APPROVE = 10
+_HAS_CHANGED = col(RunRow.changed).is_(True)
+_CHANGED = select(RunRow.updated_at, RunRow.id, RunRow.repo_key).where(_HAS_CHANGED)
+_TAKE_CHANGE = update(RunRow).where(col(RunRow.id) == bindparam("run"), _HAS_CHANGED).values(changed=False)
 
 
 @dataclass(frozen=True)
@@ -147,14 +150,12 @@ def newest(session: Session, limit: int, text: str = "") -> list[Run]:
 
 def changed(session: Session, limit: int) -> list[tuple[str, str]]:
     """The id and the repository key of the runs that have waited longest to be reported."""
-    found = session.exec(select(RunRow.updated_at, RunRow.id, RunRow.repo_key).where(col(RunRow.changed).is_(True)))
-    return [(id, repo_key) for _, id, repo_key in heapq.nsmallest(limit, found)]
+    return [(id, repo_key) for _, id, repo_key in heapq.nsmallest(limit, session.exec(_CHANGED))]
 
 
 def take_change(session: Session, run_id: str) -> bool:
     """Whether the run has changed since it was last taken. Act on that in the same transaction."""
-    its_change = update(RunRow).where(col(RunRow.id) == run_id, col(RunRow.changed).is_(True))
-    return bool(session.connection().execute(its_change.values(changed=False)).rowcount)
+    return bool(session.connection().execute(_TAKE_CHANGE, {"run": run_id}).rowcount)
 
 
 def _run(session: Session, run: RunRow) -> Run:

@@ -9,4 +9,4 @@ from singular_bot.sources import Source
 from singular_engine.store.database import Migrations
 
 TABLES = (CatchUpRow, DeliveryRow, OutboxRow, ScanRow, ScheduleRow, Source)
-APP = Migrations(Path(__file__).parent / "migrations", "app_version")
+APP = Migrations(Path(__file__).parent / "migrations", "app_version", TABLES)

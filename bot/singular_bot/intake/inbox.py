@@ -10,9 +10,8 @@ from dataclasses import dataclass, field
 
 import structlog
 from pydantic import ValidationError
-from sqlalchemy import bindparam, case, func, select
-from sqlalchemy.orm import class_mapper
-from sqlmodel import Session, update
+from sqlalchemy import bindparam, case, delete, func, insert, select
+from sqlmodel import Session, SQLModel, update
 
 from singular_bot.github.errors import GitHubError, NotInstalled
 from singular_bot.github.payloads import STORED_EVENTS
@@ -29,7 +28,8 @@ IDLE_SECONDS = 30  # only a safety net: storing a delivery also wakes the backlo
 YIELD_SECONDS = 1  # between two batches during a burst. GitHub waits ten seconds for its answer, and never retries
 THREADS = 4  # repositories at once, so that one slow answer from GitHub delays only one repository
 
-_row = class_mapper(DeliveryRow).local_table.columns
+_TABLE = SQLModel.metadata.tables["deliveries"]
+_row = _TABLE.columns
 _FIRST = (
     select(
         *_row["number", "guid", "event", "repository_id", "received_at", "due_at", "failures", "failure"],
@@ -39,7 +39,13 @@ _FIRST = (
     .order_by(_row.due_at, _row.number)
     .limit(BATCH)
 )
-_MARK_DONE = update(DeliveryRow).where(_row.number == bindparam("which"), _row.due_at.is_not(None))
+# A row that is done is deleted and added again. An update would leave SQLite's page as empty as its body was large.
+_TAKE_OUT = (
+    delete(_TABLE)
+    .where(_row.number.in_(bindparam("numbers", expanding=True)), _row.due_at.is_not(None))
+    .returning(_row.number)
+)
+_PUT_BACK = insert(_TABLE)
 
 log = structlog.get_logger()
 
@@ -56,6 +62,7 @@ class Pending:
     failure: object
     body: bytes | None
     about: About = field(default_factory=About)  # known once the body has been read
+    changed_nothing: bool = False
 
     def columns(self, outcome: Outcome) -> dict[str, object]:
         return self.about._asdict() | {
@@ -65,6 +72,11 @@ class Pending:
             "run_id": outcome.run_id,
             "issue": self.about.issue or outcome.issue,
         }
+
+    def done(self, outcome: Outcome) -> dict[str, object]:
+        """The whole row."""
+        kept = ("number", "guid", "event", "repository_id", "received_at", "failures", "failure")
+        return {name: getattr(self, name) for name in kept} | self.columns(outcome)
 
     def log(self, outcome: Outcome, run_id: object = None) -> None:
         write = log.debug if outcome.state is DeliveryState.ROUTINE else log.info
@@ -79,9 +91,10 @@ class Backlog:
         self._changed = threading.Condition()
         self._due: list[Pending] = []
         self._busy: set[int] = set()  # repositories with a delivery being handled
+        self._left_out: set[int] = set()  # those of them whose later deliveries a read has skipped
         self._finished: list[tuple[Pending, NoEffect]] = []
         self._read_at = self._stale_at = 0.0
-        self._closed = False
+        self._closed = self._flush_is_due = False
 
     def wake(self) -> None:
         if self._stale_at:  # otherwise a read is already due, so a burst need not wait for the lock
@@ -103,7 +116,9 @@ class Backlog:
                         self._busy.add(each.repository_id)
                         self._changed.notify()  # another thread now waits for new deliveries
                         return self._due.pop(index)
-                if (wait := self._stale_at - time.monotonic()) > 0:
+                if (wait := self._stale_at - time.monotonic()) > 0 and self._flush_is_due:
+                    self.flush()
+                elif wait > 0:
                     self._changed.wait(wait)
                 elif self._in_burst() and time.monotonic() < self._read_at + YIELD_SECONDS:
                     self._changed.wait(YIELD_SECONDS / 5)  # the burst may end sooner
@@ -117,26 +132,30 @@ class Backlog:
             self._busy.discard(delivery.repository_id)
             if not handled:
                 self._due = [each for each in self._due if each.repository_id != delivery.repository_id]
-            if not any(each.repository_id == delivery.repository_id for each in self._due):
+            if any(each.repository_id == delivery.repository_id for each in self._due):
+                return
+            if delivery.changed_nothing and delivery.repository_id not in self._left_out:
+                self._flush_is_due = True  # and there is nothing new to read
+            else:
                 self._stale_at = 0
 
     def finish_later(self, delivery: Pending, effect: NoEffect) -> None:
         """For a delivery that changes nothing. If it is handled again after a crash, that does no harm."""
         with self._changed:
             self._finished.append((delivery, effect))
+            delivery.changed_nothing = True
 
     def flush(self) -> None:
         """Marks the deliveries that were given to `finish_later` as done."""
         with self._changed:
+            self._flush_is_due &= bool(self._finished)
             if not self._finished:
                 return
-            rows = [
-                {"which": each.number, "due_at": None, "body": None, **each.columns(effect.outcome)}
-                for each, effect in self._finished
-            ]
+            rows = {each.number: each.done(effect.outcome) for each, effect in self._finished}
             with self._database.write_unlocked() as session:
-                session.connection().execute(_MARK_DONE, rows)
-            done, self._finished = self._finished, []
+                if numbers := session.connection().scalars(_TAKE_OUT, {"numbers": [*rows]}).all():
+                    session.connection().execute(_PUT_BACK, [rows[number] for number in numbers])
+            done, self._finished, self._flush_is_due = self._finished, [], False
         for each, effect in done:
             each.log(effect.outcome)
 
@@ -148,7 +167,7 @@ class Backlog:
 
     def _read(self) -> None:
         self.flush()
-        self._read_at = time.monotonic()
+        self._read_at, self._left_out = time.monotonic(), set(self._busy)
         self._stale_at = self._read_at + IDLE_SECONDS  # before the query, so that `wake` misses nothing stored after it
         try:
             with self._database.read() as session:

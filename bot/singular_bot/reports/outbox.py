@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 
 from pydantic import TypeAdapter
-from sqlalchemy import JSON, BigInteger, Column, Float, Index, text
+from sqlalchemy import JSON, BigInteger, Column, Float, Index, bindparam, text
 from sqlmodel import Field, Session, SQLModel, col, select, update
 
 from singular_bot.reports.writes import PutPull, UpdatePull, Write
@@ -62,8 +62,11 @@ def _writes() -> TypeAdapter[Write]:
     return TypeAdapter(Write)
 
 
+_BY_KEY = select(OutboxRow).where(OutboxRow.key == bindparam("key"))
+
+
 def find(session: Session, key: str) -> OutboxRow | None:
-    return session.exec(select(OutboxRow).where(OutboxRow.key == key)).first()
+    return session.exec(_BY_KEY, params={"key": key}).first()
 
 
 def last_body(session: Session, repo: Repo, number: int) -> str:

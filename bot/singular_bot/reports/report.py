@@ -96,7 +96,7 @@ def _link_fixes_of_bases(session: Session, run: Run, source: Source) -> None:
     """A pull request that fails because its base does links to our fix of that base, whichever of them came first."""
     if not (run.reason is Reason.INHERITED or (source.branch and source.pull_number)):
         return
-    for blocked in sources.blocked_by_base(session, source.repository_id):
+    for blocked in sources.awaiting_checks(session, source.repository_id).blocked:
         if blocked.base and (blocked is source or blocked.base == source.branch):
             fix = sources.open_fix_of(session, source.repository_id, blocked.base)
             if blocked.note != (note := messages.fix_of_base(blocked.base, fix)):

@@ -6,6 +6,7 @@ from collections import defaultdict, deque
 from dataclasses import dataclass
 
 import structlog
+from sqlalchemy import bindparam
 from sqlmodel import Session, col, func, or_, select
 
 from singular_bot.github.app import GitHubApp
@@ -25,6 +26,21 @@ CHORE_WRITES = 100  # of those; after these, labels wait too, so that they never
 PROGRESS_INTERVALS = 10  # between two progress updates of one comment or check
 
 _GITHUBS_OWN = (Cause.OUTAGE, Cause.UNAVAILABLE, Cause.RATE_LIMITED)
+_priority, _account = col(OutboxRow.priority), col(OutboxRow.account)
+_NEXT = (
+    select(OutboxRow)
+    .where(
+        col(OutboxRow.due_at) <= bindparam("now"),
+        _account.not_in(bindparam("paused", expanding=True)),
+        col(OutboxRow.repo_key).not_in(bindparam("sending", expanding=True)),
+        or_(_priority < Priority.PROGRESS, _account.not_in(bindparam("urgent_only", expanding=True))),
+        or_(_priority < Priority.CHORE, _account.not_in(bindparam("no_chores", expanding=True))),
+        or_(_priority != Priority.PROGRESS, col(OutboxRow.sent_at) <= bindparam("progress_before")),
+    )
+    .order_by(_priority, col(OutboxRow.number))
+    .limit(1)
+)
+_FIRST_DUE = select(func.min(OutboxRow.due_at))
 
 log = structlog.get_logger()
 
@@ -65,8 +81,10 @@ class Sender:
         with self._lock, self._database.read() as session:
             if not self._is_leader(session):
                 return None
+            if (due := session.exec(_FIRST_DUE).one()) is None:
+                return None
             if (row := self._next(session, time.time())) is None:
-                return self._pause(session, time.time())
+                return self._pause(due, time.time())
         with self._database.write_unlocked() as session:
             if not self._is_leader(session) or (row := session.get(OutboxRow, row.number)) is None:
                 return None
@@ -123,21 +141,17 @@ class Sender:
         self._paused_until = _unexpired(now, self._paused_until)
         self._urgent_only_until = _unexpired(now, self._urgent_only_until)
         self._no_chores_until = _unexpired(now, self._no_chores_until)
-        priority, account = col(OutboxRow.priority), col(OutboxRow.account)
-        sendable = select(OutboxRow).where(
-            col(OutboxRow.due_at) <= now,
-            account.not_in([*self._paused_until, *self._sending]),
-            col(OutboxRow.repo_key).not_in([*self._sending.values()]),
-            or_(priority < Priority.PROGRESS, account.not_in([*self._urgent_only_until])),
-            or_(priority < Priority.CHORE, account.not_in([*self._no_chores_until])),
-            or_(priority != Priority.PROGRESS, col(OutboxRow.sent_at) <= now - PROGRESS_INTERVALS * self._interval),
-        )
-        return session.exec(sendable.order_by(priority, col(OutboxRow.number)).limit(1)).first()
+        values = {
+            "now": now,
+            "paused": [*self._paused_until, *self._sending],
+            "sending": [*self._sending.values()],
+            "urgent_only": [*self._urgent_only_until],
+            "no_chores": [*self._no_chores_until],
+            "progress_before": now - PROGRESS_INTERVALS * self._interval,
+        }
+        return session.exec(_NEXT, params=values).first()
 
-    def _pause(self, session: Session, now: float) -> float | None:
-        due = session.exec(select(func.min(OutboxRow.due_at))).one()
-        if due is None:
-            return None
+    def _pause(self, due: float, now: float) -> float:
         if due > now:
             return due - now
         return min([until - now for until in self._paused_until.values() if until > now] + [max(self._interval, 0.1)])

@@ -106,9 +106,9 @@ class TriggerContext:
             Facts.needs_new_run: self._needs_new_run,
             Facts.work: self._query(lambda db, number: load_work(db, sources.of_thread(db, repository.id, number))),
             Facts.work_of_check: self._query(self._work_of_check),
-            Facts.failing_work: self._all_work(sources.failing),
-            Facts.waiting_work: self._all_work(sources.waiting_for_ci),
-            Facts.blocked_work: self._all_work(sources.blocked_by_base),
+            Facts.failing_work: lambda: self._all_work(self._awaiting_checks.failing),
+            Facts.waiting_work: lambda: self._all_work(self._awaiting_checks.waiting),
+            Facts.blocked_work: lambda: self._all_work(self._awaiting_checks.blocked),
             Facts.published_work: self._query(self._published_work),
             Facts.own_pulls: self._query(lambda db, sha: sources.own_pulls(db, repository.id, sha)),
             Facts.rerun_request: self._query(self._rerun_request),
@@ -185,8 +185,16 @@ class TriggerContext:
 
         return read
 
-    def _all_work(self, find: Callable[[Session, int], list[Source]]) -> Callable[..., object]:
-        return self._query(lambda session: [load_work(session, each) for each in find(session, self.repository.id)])
+    @cached_property
+    def _awaiting_checks(self) -> sources.AwaitingChecks:
+        with self.database.read() as session:
+            return sources.awaiting_checks(session, self.repository.id)
+
+    def _all_work(self, found: list[Source]) -> list[Work | None]:
+        if not found:
+            return []
+        with self.database.read() as session:
+            return [load_work(session, each) for each in found]
 
     def _published_work(self, session: Session, sha: str) -> Work | None:
         work = load_work(session, sources.of_pushed_commit(session, self.repository.id, sha))

@@ -10,6 +10,7 @@ from singular_engine.graph import storage
 from singular_engine.graph.dag_file import area_of, assign_ids, batch_problem, dependency_problem
 from singular_engine.graph.scheduler import WITHDRAWN, Graph, Schedule, schedule
 from singular_engine.model import events
+from singular_engine.model.base import compact
 from singular_engine.model.change import Rejection, RejectionKind
 from singular_engine.model.documents import GateEvidence, GateResult
 from singular_engine.model.graph import MergeCandidate, Node, NodeState, TaskDefinition, TaskState, WaitReason
@@ -114,7 +115,7 @@ def _start_worker(session: Session, run: RunRow, graph: GraphRow, spec: RunSpec,
         elif keeps_work and retried and tip != before.head and _blocked_by_start_commit(history):
             entries.append(events.Redone(head=tip, rejection=_RED_START, keeps_work=True))
         after = worker_spec(spec, run.id, definition, before.head if keeps_work and not entries else tip)
-        task.spec = after.model_dump(mode="json")
+        task.spec = compact(after)
         if row.resume or not row.redo:
             edited = not spec.policy.recipe.plan and after.request != before.request  # only task files get edits
             if edited and history.last(events.Made) and isinstance(resume, events.Retried):
@@ -138,7 +139,7 @@ def _blocked_by_start_commit(history: History) -> bool:
 
 
 def _create_task(session: Session, run: RunRow, task_id: str, spec: RunSpec) -> TaskRow:
-    task = TaskRow(run_id=run.id, id=task_id, spec=spec.model_dump(mode="json"))
+    task = TaskRow(run_id=run.id, id=task_id, spec=compact(spec))
     session.add(task)
     ledger.tell(session, run, task, events.Started(by=SCHEDULER, flaky_gate=run.flaked_at is not None))
     return task

@@ -234,7 +234,7 @@ def _rotate(file: Path) -> None:
             os.truncate(file, 0)
 
 
-def serve_repository(root: Path) -> None:
+def serve_repository(root: Path, for_one_run: bool = False) -> None:
     """Runs the host of a local repository until it is idle. Commands start it in the background."""
     settings = load_settings(Settings)
     logs.set_up(settings)
@@ -247,7 +247,7 @@ def serve_repository(root: Path) -> None:
         except HostRunningError:
             return
         _rotate(state.folder / "host.log")
-        if not host.idle.wait(_WARM_UP_SECONDS):
+        if for_one_run and not host.idle.wait(_WARM_UP_SECONDS):
             warm_up.for_later_steps()
         while not host.idle.wait(5) or state.wants_a_host():
             _rotate(state.folder / "host.log")

@@ -28,14 +28,20 @@ from singular_engine.policy.scope import out_of_scope
 from singular_engine.store import hosts, journal, ledger
 from singular_engine.store.database import is_outage, lock_daily_caps
 from singular_engine.store.hosts import Fleet
-from singular_engine.store.tables import AttemptRow, GraphRow, PauseRow, RunRow, ShareRow, TaskRow
+from singular_engine.store.tables import AttemptRow, GraphRow, HostRow, PauseRow, RunRow, ShareRow, TaskRow
 
 _WOKEN = select(TaskRow).where(col(TaskRow.wake_at) <= bindparam("now")).order_by(col(TaskRow.wake_at))
 _GRAPHS_DUE = select(GraphRow.run_id).where(col(GraphRow.due).is_(True), col(GraphRow.delegated).is_(True))
-
-
 _WAITING = col(TaskRow.queued_at) > 0
 _ANY_WAITING = select(TaskRow.id).where(_WAITING).limit(1)
+_ANYTHING_TO_DO = select(or_(_WOKEN.order_by(None).exists(), _ANY_WAITING.exists(), _GRAPHS_DUE.exists()))
+_NEXT_WAKE = select(func.min(TaskRow.wake_at))
+_WOKEN_MIDWAY = (
+    select(TaskRow.run_id, TaskRow.id, RunRow.repo_key)
+    .join(RunRow)
+    .where(col(TaskRow.wake_at) <= bindparam("now"), col(TaskRow.host).is_not(None), col(TaskRow.reason).is_(None))
+    .limit(20)
+)
 _PAUSED = select(PauseRow.provider, PauseRow.until).where(PauseRow.until > bindparam("now"))
 _AT_DAILY_CAP = (
     select(RunRow.created_at, TaskRow.run_id, TaskRow.id, RunRow.repo_key)
@@ -105,16 +111,17 @@ class Dispatcher:
             self._isolating_errors(first, self._advance_task)
         if freed_budget:
             self._advance_at_daily_cap()
-        while True:
+        while _anything_to_do(session):
             while task := next_queued_task(session, self._fleet):
                 self._isolating_errors(task, self._advance_task)
             for run_id in session.exec(_GRAPHS_DUE).all():
                 self._isolating_errors(session.get_one(TaskRow, (run_id, GOAL_TASK)), self._cycle)
             # A task that has just got an entry from the scheduler is due immediately.
             if not (tasks := session.exec(_WOKEN, params={"now": time.time()}).all()):
-                return self._effects
+                break
             for task in tasks:
                 self._isolating_errors(task, self._advance_task)
+        return self._effects
 
     def _advance_at_daily_cap(self) -> None:
         """Oldest run first. Once a task must still wait, those behind it at the same cap are not tried."""
@@ -200,8 +207,8 @@ class Dispatcher:
                 delegate(session, run, spec, facts.history, nodes)
         if graph and task.spec:
             record_progress(session, graph, task, spec, facts.history)
-            if not graph.delegated and (root := session.get(TaskRow, (run.id, run.root))):
-                root.wake_at = now
+            if not graph.delegated and run.id != storage.TASK_FILE_RUN:  # which has no root task
+                session.get_one(TaskRow, (run.id, run.root)).wake_at = now
 
     def _reserve(self, run: RunRow, facts: Facts) -> float | Wait:
         """The turn's budget. Its attempt's row is the reservation."""
@@ -247,23 +254,27 @@ class Dispatcher:
 
 def due(session: Session, host_id: str, disk_full: bool) -> bool:
     """Whether a dispatch would change anything. This check does not take the write lock, which all hosts share."""
-    wake_at, fleet = next_wake(session), Fleet.of(session)
-    return bool(
-        (wake_at and wake_at <= time.time())
-        or (host_id in fleet.hosts and fleet.hosts[host_id].disk_full != disk_full)
-        or next_queued_task(session, fleet)
+    if (host := session.get(HostRow, host_id)) and host.disk_full != disk_full:
+        return True
+    return _anything_to_do(session) and bool(
+        ((wake_at := next_wake(session)) and wake_at <= time.time())
+        or next_queued_task(session, Fleet.of(session))
         or session.exec(_GRAPHS_DUE).first()
     )
 
 
+def _anything_to_do(session: Session) -> bool:
+    """One statement for the usual answer: no task is due or waits for a slot, and no graph is due."""
+    return bool(session.exec(_ANYTHING_TO_DO, params={"now": time.time()}).one())
+
+
 def woken_midway(session: Session) -> list[tuple[str, str, str]]:
     """The run, id and repository of some due tasks that have begun their work. Most of these only stop or cancel."""
-    due = col(TaskRow.wake_at) <= time.time(), col(TaskRow.host).is_not(None), col(TaskRow.reason).is_(None)
-    return list(session.exec(select(TaskRow.run_id, TaskRow.id, RunRow.repo_key).join(RunRow).where(*due).limit(20)))
+    return list(session.exec(_WOKEN_MIDWAY, params={"now": time.time()}))
 
 
 def next_wake(session: Session) -> float | None:
-    return session.exec(select(func.min(TaskRow.wake_at))).one()
+    return session.exec(_NEXT_WAKE).one()
 
 
 def _limits(

@@ -43,6 +43,8 @@ class Reconciler:
         self._work, self._host_id, self._wake = state.work, state.host_id, state.wake
         self._lock = threading.Lock()  # a decision and its effects are never interleaved with another's
         self._undelivered: set[tuple[str, int]] = set()
+        here = or_(col(TaskRow.host) == self._host_id, col(TaskRow.host).is_(None), col(TaskRow.host) == hosts.NOWHERE)
+        self._needs_cleanup = select(TaskRow).where(col(TaskRow.needs_cleanup).is_(True), here)
 
     def advance(self) -> float | None:
         """Advances every task that is due. Returns the time when the next one is due."""
@@ -107,15 +109,13 @@ class Reconciler:
 
     def tidy(self) -> None:
         """Removes finished runs' checkouts, and their agents' caches. Commits, logs and conversations stay."""
-        here = or_(col(TaskRow.host) == self._host_id, col(TaskRow.host).is_(None), col(TaskRow.host) == hosts.NOWHERE)
-        needs_cleanup = select(TaskRow).where(col(TaskRow.needs_cleanup).is_(True), here)
         with self._database.read() as session:
-            tasks = [(task.run_id, task.id) for task in session.exec(needs_cleanup)]
+            tasks = [(task.run_id, task.id) for task in session.exec(self._needs_cleanup)]
         folders = {task: trash.disposable(task_folder(self._work, *task)) for task in tasks}
         try:
             if folders:
                 with self._database.write() as session:  # renaming is quick, and meanwhile no retry can start the task
-                    for task in session.exec(needs_cleanup):
+                    for task in session.exec(self._needs_cleanup):
                         if (task.run_id, task.id) in folders:
                             trash.discard(self._work / "trash", folders[task.run_id, task.id])
                             task.needs_cleanup = False

@@ -1,5 +1,6 @@
 """Records the outcomes of attempts, and recovers from a crash, a lost host, a dead job or an internal error."""
 
+from sqlalchemy import bindparam
 from sqlmodel import Session, col, or_, select
 
 from singular_engine import runs
@@ -20,10 +21,13 @@ from singular_engine.store.tables import AttemptRow, GraphRow, GraphTaskRow, Run
 MESSAGE = (
     "Internal error. This run is paused. The server's log has the cause. Retry the run once that is fixed, or abort it."
 )
+_OF_HOST = select(AttemptRow).where(AttemptRow.host == bindparam("host"))
+_PENDING = or_(col(TaskRow.wake_at) > 0, col(TaskRow.queued_at) > 0, col(TaskRow.needs_cleanup).is_(True))
+_HAS_WORK = select(or_(select(AttemptRow.id).exists(), select(TaskRow.run_id).where(_PENDING).exists()))
 
 
 def open_attempts(session: Session, host_id: str) -> list[AttemptRow]:
-    return list(session.exec(select(AttemptRow).where(AttemptRow.host == host_id)))
+    return list(session.exec(_OF_HOST, params={"host": host_id}))
 
 
 def discard_attempts(session: Session, host_id: str, what: str = "stopped answering") -> None:
@@ -56,9 +60,7 @@ def release_task(session: Session, attempt_id: str) -> None:
 
 
 def has_work(session: Session) -> bool:
-    pending = or_(col(TaskRow.wake_at) > 0, col(TaskRow.queued_at) > 0, col(TaskRow.needs_cleanup).is_(True))
-    tasks, attempts = select(TaskRow.run_id).where(pending), select(AttemptRow.id)
-    return any(session.exec(each.limit(1)).first() for each in (attempts, tasks))
+    return bool(session.exec(_HAS_WORK).one())
 
 
 def record_outcome(session: Session, attempt_id: str, outcome: AttemptOutcome) -> TaskRow | None:

@@ -1,6 +1,7 @@
 """The base class of every value that is stored or published."""
 
-from typing import TYPE_CHECKING
+from functools import cache
+from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel, ConfigDict
 from pydantic.alias_generators import to_camel
@@ -25,3 +26,27 @@ class Frozen(BaseModel):
                 if field.alias == name != current:
                     return getattr(self, current)
             return super().__getattr__(name)
+
+
+def compact(model: BaseModel) -> dict[str, Any]:
+    """Its JSON for the database, without the fields that are empty by default and empty here. Most are."""
+    document = model.model_dump(mode="json")
+    _drop_empty(model, document)
+    return document
+
+
+def _drop_empty(value: object, document: Any) -> None:
+    if isinstance(value, BaseModel):
+        for name, key, default in _fields(type(value)):
+            if each := vars(value)[name]:
+                _drop_empty(each, document.get(key))
+            elif each == default:
+                document.pop(key, None)
+    elif isinstance(value, tuple) and document:
+        for pair in zip(value, document, strict=True):
+            _drop_empty(*pair)
+
+
+@cache
+def _fields(model: type[BaseModel]) -> list[tuple[str, str, object]]:
+    return [(name, field.serialization_alias or name, field.default) for name, field in model.model_fields.items()]

@@ -13,7 +13,21 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Connection, Engine, bindparam, column, create_engine, event, inspect, select, table
+from sqlalchemy import (
+    Column,
+    Connection,
+    Engine,
+    MetaData,
+    String,
+    Table,
+    bindparam,
+    column,
+    create_engine,
+    event,
+    inspect,
+    select,
+    table,
+)
 from sqlalchemy.engine import URL
 from sqlalchemy.exc import DBAPIError, InterfaceError, OperationalError
 from sqlalchemy.orm import class_mapper
@@ -21,10 +35,10 @@ from sqlmodel import Session, SQLModel
 
 from singular_engine import without_highlighting
 from singular_engine.errors import ConfigurationError, SingularError
-from singular_engine.store import journal
+from singular_engine.store import journal, tables
 
 BUSY_SECONDS = 30
-_LAST = "last statements"  # a key of `Session.info`
+_LAST, _READ = "last statements", "rows read by key"  # keys of `Session.info`
 _ROWS = 500  # in one statement
 _CAPS_LOCK = 0x53696E6743617073  # an advisory lock
 
@@ -52,7 +66,9 @@ class _Session(Session):
         key = ident if isinstance(ident, tuple) else (ident,)
         if isinstance(ident, dict) or any(options.values()) or self.identity_key(entity, key) in self.identity_map:
             return super().get(entity, ident, **options)
-        return self.scalar(_by_key(entity), {f"key{number}": value for number, value in enumerate(key)})
+        found = self.scalar(_by_key(entity), {f"key{number}": value for number, value in enumerate(key)})
+        self.info.setdefault(_READ, []).append(found)  # the session would forget a row that nobody holds
+        return found
 
 
 @cache
@@ -196,6 +212,7 @@ class Migrations:
 
     folder: Path  # holds `NNNN_what.py`, whose revision is `NNNN`
     version_table: str
+    tables: Sequence[type[SQLModel]] = ()  # as the last migration leaves them
 
     def current(self, database: Database) -> str | None:
         """The applied revision. It does not import Alembic, because every command calls it."""
@@ -206,12 +223,31 @@ class Migrations:
             return str(connection.scalar(select(table(self.version_table, column("version_num")))))
 
     def pending(self, database: Database) -> bool:
-        known, current = sorted(path.name[:4] for path in self.folder.glob("[0-9]*.py")), self.current(database)
+        known, current = self._revisions(), self.current(database)
         if current and current not in known:
             raise ConfigurationError(f"{database.name} was written by a newer Singular. Upgrade Singular to open it.")
         return current != known[-1]
 
     def apply(self, database: Database) -> None:
+        if self.tables and self.current(database) is None:
+            self._create(database)
+        else:
+            self.migrate(database)
+
+    def _revisions(self) -> list[str]:
+        return sorted(path.name[:4] for path in self.folder.glob("[0-9]*.py"))
+
+    def _create(self, database: Database) -> None:
+        """A new database needs no Alembic, which takes a fifth of a second and 6 MB for as long as a server runs."""
+        version = Table(self.version_table, MetaData(), Column("version_num", String(32), primary_key=True))
+        with database.write() as session:
+            if not inspect(connection := session.connection()).has_table(version.name):  # or another host was first
+                wanted = [SQLModel.metadata.tables[str(each.__tablename__)] for each in self.tables]
+                SQLModel.metadata.create_all(connection, wanted, checkfirst=False)
+                version.create(connection)
+                connection.execute(version.insert().values(version_num=self._revisions()[-1]))
+
+    def migrate(self, database: Database) -> None:
         with without_highlighting():
             from alembic import command
             from alembic.config import Config
@@ -257,4 +293,4 @@ def _literal(path: Path) -> str:
     return str(path).replace("%", "%%")
 
 
-ENGINE = Migrations(Path(__file__).parent / "migrations", "engine_version")
+ENGINE = Migrations(Path(__file__).parent / "migrations", "engine_version", tables.TABLES)

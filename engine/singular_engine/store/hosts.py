@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from dataclasses import dataclass
 
+from sqlalchemy import bindparam
 from sqlmodel import Session, col, select, update
 
 from singular_engine.errors import NotFoundError
@@ -19,6 +20,7 @@ NOWHERE = ""
 """The `host` of a task whose files were removed. The task continues from its checkpoints."""
 
 _HOSTS, _BUSY = select(HostRow).order_by(col(HostRow.id)), select(AttemptRow.host)
+_LEADS = select(HostRow.leads).where(HostRow.id == bindparam("host"))
 
 
 @dataclass
@@ -81,7 +83,7 @@ def presence(host: HostRow, now: float) -> Presence:
 
 
 def leads(session: Session, host_id: str) -> bool:
-    return bool(session.exec(select(HostRow.leads).where(HostRow.id == host_id)).first())
+    return bool(session.exec(_LEADS, params={"host": host_id}).first())
 
 
 def drain(session: Session, host_id: str, draining: bool) -> None:

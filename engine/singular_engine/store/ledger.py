@@ -13,6 +13,7 @@ from sqlalchemy import bindparam
 from sqlmodel import Session, col, func, select
 
 from singular_engine.errors import NotFoundError
+from singular_engine.model.base import compact
 from singular_engine.model.events import Blocked, CiAnswered, Delivered, Event, Made, Started, Stopped
 from singular_engine.model.host import Checkpoint, LogTail
 from singular_engine.model.run import FIRST_TASK, Reason, Repo, RunSpec, Status
@@ -30,6 +31,7 @@ _OF_RUN = col(LedgerRow.run_id) == bindparam("run")
 _HISTORY = select(LedgerRow.event).where(_OF_RUN, LedgerRow.task_id == bindparam("task")).order_by(col(LedgerRow.seq))
 _LAST_SEQ = select(func.max(LedgerRow.seq)).where(_OF_RUN)
 _BY_ID = select(RunRow).where(RunRow.id == bindparam("id"))
+_REPO_KEY = select(RunRow.repo_key).where(RunRow.id == bindparam("id"))
 _SPENT = select(SpendRow.repo_key, SpendRow.usd).where(SpendRow.day == bindparam("day"))
 _IN_FLIGHT = select(AttemptRow.id, AttemptRow.budget_usd, RunRow.repo_key).join(RunRow)
 _CHECKPOINT = select(CheckpointRow.commit).filter_by(run_id=bindparam("run"), commit=bindparam("commit"))
@@ -44,10 +46,10 @@ def event_adapter() -> TypeAdapter[Event]:
     return TypeAdapter(Event)
 
 
-def parse(stored: Mapping[str, Any]) -> Event:
+def parse(entry: Mapping[str, Any]) -> Event:
     """Parses a stored entry. A damaged one becomes `Blocked`, so its run stops but can still be shown."""
     try:
-        return event_adapter().validate_python(stored)
+        return event_adapter().validate_python(entry)
     except ValidationError:
         return Blocked(reason=Reason.INFRASTRUCTURE, message=_DAMAGED)
 
@@ -74,8 +76,8 @@ def append(
     """Adds an entry, updates the run's summary and the day's spend, and returns the entry as stored."""
     last = session.exec(_LAST_SEQ, params={"run": run.id}).one()
     event = event.model_copy(update={"seq": (last or 0) + 1, "at": time.time()})
-    stored, task_id = event.model_dump(mode="json"), task_id or run.root
-    session.add(LedgerRow(run_id=run.id, seq=event.seq, task_id=task_id, event=stored, documents=dict(documents or {})))
+    entry, task_id = compact(event), task_id or run.root
+    session.add(LedgerRow(run_id=run.id, seq=event.seq, task_id=task_id, event=entry, documents=dict(documents or {})))
     journal.note_entry(session, run.id, task_id, event)
     run.changed, run.updated_at = True, event.at
     run.turns += History((event,)).turns
@@ -156,7 +158,7 @@ def run_row(session: Session, run_id: str) -> RunRow:
 
 
 def repo_key_of(session: Session, run_id: str) -> str:
-    return session.exec(select(RunRow.repo_key).where(RunRow.id == run_id)).one()
+    return session.exec(_REPO_KEY, params={"id": run_id}).one()
 
 
 def create_run(session: Session, run_id: str, kind: str, repo: Repo, title: str) -> RunRow:

@@ -9,7 +9,7 @@ from typing import Any
 import psycopg
 from psycopg.abc import Buffer
 from psycopg.types.string import StrDumperUnknown
-from sqlalchemy import Connection, create_engine, event, func, select
+from sqlalchemy import Connection, create_engine, event
 from sqlalchemy.engine import make_url
 from sqlalchemy.exc import DBAPIError
 from sqlmodel import Session
@@ -43,13 +43,21 @@ class PostgreSQL(Database):
         event.listen(engine, "connect", _configure)
         event.listen(engine, "begin", self._begin)
         super().__init__(engine, given.set(query={}).render_as_string())
-        self._reader = engine.execution_options(isolation_level="REPEATABLE READ")
+        self._reader = engine.execution_options(isolation_level="REPEATABLE READ", postgresql_readonly=True)
         self._unlocked_engine = engine.execution_options(unlocked=True)
         self._autocommit = self._autocommit.execution_options(isolation_level="AUTOCOMMIT")
         self._stall_ms = max(int(longest_stall * 1000), 1000)
         self._sender_id = secrets.token_hex(6)
         self._closed = threading.Event()
         self._listener: threading.Thread | None = None
+
+    @contextmanager
+    def read(self) -> Iterator[Session]:
+        """It ends with a commit, since psycopg drops a connection's prepared statements at each rollback."""
+        with super().read() as session:
+            yield session
+            if session.in_transaction():
+                session.connection().commit()
 
     @contextmanager
     def write(self) -> Iterator[Session]:
@@ -75,7 +83,7 @@ class PostgreSQL(Database):
     def announce(self, topic: str) -> None:
         super().announce(topic)
         with suppress(DBAPIError), self._autocommit.connect() as connection:
-            connection.execute(select(func.pg_notify(_CHANNEL, f"{self._sender_id} {topic}")))
+            connection.exec_driver_sql("SELECT pg_notify(%s, %s)", (_CHANNEL, f"{self._sender_id} {topic}"))
 
     def close(self) -> None:
         self._closed.set()

@@ -262,3 +262,6 @@ class NodeRow(SQLModel, table=True):
     message: str = ""  # while parked: why. After it is unparked: the person's guidance for the next planner
     planner: str | None = None
     approved: bool = False
+
+
+TABLES = tuple(model for model in SQLModel.__subclasses__() if model.__module__ == __name__)

@@ -3,19 +3,24 @@
 import json
 import sys
 from collections.abc import Iterable
-
-from rich.console import Console
-from rich.text import Text
+from typing import TextIO
 
 from singular_engine.text import visible
 
 
 def say(text: str = "", style: str = "") -> None:
-    Console(file=sys.stdout, soft_wrap=True).print(Text(visible(text), style))
+    _print(sys.stdout, text, style)
 
 
 def progress(text: str, style: str = "") -> None:
-    Console(file=sys.stderr, soft_wrap=True).print(Text(visible(text), style))
+    _print(sys.stderr, text, style)
+
+
+def _print(stream: TextIO, text: str, style: str) -> None:
+    from rich.console import Console  # a server never needs it
+    from rich.text import Text
+
+    Console(file=stream, soft_wrap=True).print(Text(visible(text), style))
 
 
 def warn(warnings: Iterable[str]) -> None:

@@ -72,6 +72,45 @@ def test_a_repositorys_deliveries_are_handled_in_order_and_never_again(deliver, 
     assert {row.body for row in rows()} == {None}
 
 
+def test_a_delivery_that_arrives_while_its_repository_is_busy_needs_no_second_wake(deliver, start, outcomes):
+    busy, go_on = threading.Event(), threading.Event()
+
+    def handler(delivery):
+        if delivery.guid == "first":
+            busy.set()
+            go_on.wait()
+        return NoEffect(Outcome("nothing"))
+
+    deliver("first")
+    inbox = start(handler)
+    busy.wait()
+    deliver("second")
+    deliver("elsewhere", repository=2)
+    inbox.wake()
+    assert "second" not in outcomes("elsewhere")
+    go_on.set()
+
+    assert outcomes("first", "second").keys() == {"first", "second", "elsewhere"}
+
+
+def test_handled_deliveries_give_their_space_back(database, deliver, start, outcomes, rows):
+    def pages_in_use():
+        with database.engine.connect() as connection:
+            count = "SELECT page_count - freelist_count FROM pragma_page_count, pragma_freelist_count"
+            return connection.exec_driver_sql(count).scalar()
+
+    guids, empty = [str(number) for number in range(BATCH)], pages_in_use()
+    for guid in guids:
+        deliver(guid, size=11_000)
+    before = [(row.number, row.guid, row.event, row.repository_id, row.received_at) for row in rows()]
+
+    start(lambda _: NoEffect(Outcome("nothing")))
+    outcomes(*guids)
+
+    assert [(row.number, row.guid, row.event, row.repository_id, row.received_at) for row in rows()] == before
+    assert pages_in_use() - empty < BATCH / 4
+
+
 def test_an_effect_that_fails_half_way_leaves_nothing_behind(database, deliver, start, outcomes):
     tries = []
 

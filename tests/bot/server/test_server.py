@@ -2,6 +2,7 @@ import html
 import json
 import re
 from contextlib import closing
+from dataclasses import replace
 
 import httpx
 import pytest
@@ -47,8 +48,9 @@ def register(browser, link, organisation=""):
     return browser.post(address, data=fields).headers["location"]
 
 
-def test_the_migrations_build_exactly_the_tables(tmp_path):
-    with closing(StateFolder.of_app(tmp_path).open(APP)) as database, database.engine.connect() as connection:
+@pytest.mark.parametrize("series", [APP, replace(APP, tables=())], ids=["new", "migrated"])
+def test_a_database_has_exactly_the_tables(tmp_path, series):
+    with closing(StateFolder.of_app(tmp_path).open(series)) as database, database.engine.connect() as connection:
         ours = {"include_name": lambda name, kind, _parents: kind != "table" or not name.endswith("_version")}
 
         assert compare_metadata(MigrationContext.configure(connection, opts=ours), SQLModel.metadata) == []

@@ -11,6 +11,7 @@ import pytest
 from singular_engine.graph import apply_schedule
 from singular_engine.model import events as e
 from singular_engine.model.agent import DeciderAnswer, Fault, Remedy, Review, Verdict
+from singular_engine.model.base import compact
 from singular_engine.model.change import Finding, Rejection, RejectionKind
 from singular_engine.model.gate import Candidate, Comparison, Failure, GateOutcome, GateRunResult, LostTests, Options
 from singular_engine.model.graph import MergeCandidate, Node, TaskDefinition
@@ -22,6 +23,7 @@ from singular_engine.policy.base_branch import last_move
 from singular_engine.policy.facts import Cancel, Delegate, Facts, Limits, Start, Wait
 from singular_engine.policy.history import History
 from singular_engine.policy.merge_train import progress
+from singular_engine.store.ledger import parse
 from tests.support import ledgers
 
 ANSWERS = 4
@@ -510,3 +512,21 @@ def test_every_task_ends_within_its_budgets_and_publishes_only_what_is_proved(ki
         seen.update(event.reason or event.status for event in story.ledger if isinstance(event, e.Stopped))
 
     assert {each for each in kind.reaches.split() if seen[each] < 5} == set()
+
+
+@pytest.mark.parametrize("kind", [Story, MovingBaseStory, WorkerStory])
+def test_specs_and_entries_are_read_back_whole_from_their_compact_form(kind):
+    for story in map(kind, range(40)):
+        story.play()
+
+        assert type(story.spec).model_validate(compact(story.spec)).model_dump() == story.spec.model_dump()
+        for entry in story.ledger:
+            assert parse(compact(entry)).model_dump(warnings=False) == entry.model_dump(warnings=False)
+
+
+def test_the_compact_form_keeps_what_is_not_empty_by_default():
+    run = compact(ledgers.spec(readonly=(), require_failure=False))
+    stop = compact(e.Stopped(status=Status.FAILED, message=""))
+
+    assert (run["policy"]["config"]["fixers"], run["policy"]["recipe"]["maxTurns"]) == (True, 12)
+    assert stop == {"v": 1, "kind": "stop", "status": "failed", "message": ""}

@@ -13,7 +13,7 @@ from sqlmodel import SQLModel
 from singular_engine import control
 from singular_engine.errors import ConfigurationError
 from singular_engine.store import ledger, tables
-from singular_engine.store.database import ENGINE, Migrations
+from singular_engine.store.database import ENGINE, Migrations, SQLite
 from singular_engine.store.state_folder import StateFolder
 from tests.support.ledgers import made, spec
 
@@ -35,16 +35,21 @@ def database(state):
         os.umask(umask)
 
 
-def test_the_migrations_make_exactly_the_models_tables(database):
+@pytest.mark.parametrize("build", [ENGINE.migrate, ENGINE.apply])
+def test_the_migrations_and_a_new_database_have_exactly_the_models_tables(tmp_path, build):
     models = MetaData()  # SQLModel's own also has the App's tables, once those are imported
     for model in vars(tables).values():
         if isinstance(model, type) and issubclass(model, SQLModel) and model is not SQLModel:
             model.__table__.to_metadata(models)
 
-    with database.engine.connect() as connection:
-        context = MigrationContext.configure(connection, opts={"version_table": ENGINE.version_table})
-        assert compare_metadata(context, models) == []
-    assert not ENGINE.pending(database)
+    with closing(SQLite(tmp_path / "new.db")) as database:
+        build(database)
+
+        with database.engine.connect() as connection:
+            context = MigrationContext.configure(connection, opts={"version_table": ENGINE.version_table})
+            assert compare_metadata(context, models) == []
+            assert context.get_current_revision() == ENGINE.current(database)
+        assert not ENGINE.pending(database)
 
 
 def test_a_database_from_a_newer_version_is_refused_and_left_alone(state, database):

@@ -7,6 +7,7 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import text as sql
+from sqlalchemy.exc import DBAPIError
 from sqlmodel import SQLModel
 
 from singular_bot.app.commands import copy_database  # noqa: F401 - importing adds every table
@@ -17,7 +18,7 @@ from singular_engine.errors import ConfigurationError
 from singular_engine.host.membership import Membership
 from singular_engine.model.host import Checkpoint, LogTail
 from singular_engine.store import ledger
-from singular_engine.store.database import DatabaseDownError, Migrations, lock_daily_caps
+from singular_engine.store.database import ENGINE, DatabaseDownError, Migrations, lock_daily_caps
 from singular_engine.store.postgresql import PostgreSQL
 from singular_engine.store.state_folder import StateFolder
 from singular_engine.store.tables import AttemptRow
@@ -50,7 +51,12 @@ def start(database):
     return database
 
 
-def test_the_migrations_make_exactly_the_models_tables(connect):
+@pytest.mark.parametrize("migrated", [True, False])
+def test_the_migrations_and_a_new_database_have_exactly_the_models_tables(connect, database_url, migrated):  # noqa: F811
+    with closing(PostgreSQL(database_url, 1)) as empty:
+        for series in (ENGINE, APP) if migrated else ():
+            series.migrate(empty)
+
     with connect().engine.connect() as connection:
         differences = compare_metadata(MigrationContext.configure(connection), SQLModel.metadata)
     assert sorted((kind, table.name) for kind, table in differences) == [
@@ -170,3 +176,18 @@ def test_a_log_that_was_read_early_does_not_replace_the_final_one(connect):
     assert store("ab", read_at=time.time()) == ["ab"]
     early = time.time() - 1
     assert store("abcd") == store("abc", read_at=early) == ["abcd"]
+
+
+def test_a_read_commits_no_change_and_keeps_its_prepared_statements(connect):
+    database = start(connect())
+
+    with database.read() as session:
+        ledger.run_row(session, "a").title = "Changed by mistake"
+    with pytest.raises(DBAPIError, match="read-only"), database.read() as session:
+        session.exec(sql("DELETE FROM ledger"))
+    for _ in range(100):
+        with database.read() as session:
+            assert ledger.run_row(session, "a").title == spec().title
+            prepared = session.exec(sql("SELECT count(*) FROM pg_prepared_statements")).one()[0]
+
+    assert prepared > 0

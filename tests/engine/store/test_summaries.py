@@ -2,11 +2,14 @@
 
 from contextlib import closing
 
+from sqlmodel import select
+
 from singular_engine import control
 from singular_engine.model.events import Delivered, Retried, Stopped
 from singular_engine.model.run import Status
 from singular_engine.store import ledger, results, search
 from singular_engine.store.state_folder import StateFolder
+from singular_engine.store.tables import LedgerRow
 from tests.support import ledgers
 
 URL = "https://github.example/acme/widgets/pull/1"
@@ -52,6 +55,9 @@ def test_summaries_follow_the_ledger_and_an_upgrade_finds_the_same(tmp_path):
                     ledger.append(session, ledger.run_row(session, run_id), event)
         assert summaries(database) == expected
         with database.write() as session:
+            for row in session.exec(select(LedgerRow)):  # that release stored every field
+                row.event = ledger.parse(row.event).model_dump(mode="json")
+            session.flush()
             for statement in AS_BEFORE:
                 session.connection().exec_driver_sql(statement)
 

@@ -193,9 +193,9 @@ class Facts:
     # From the database
     work = Fact[[int | None], Work | None]()  # by issue or pull request number; None means the default branch
     work_of_check = Fact[[str, str], Work | None]()  # by our check's key, or else by its commit
-    failing_work = Fact[[], list[Work]]()  # see `sources.failing`
+    failing_work = Fact[[], list[Work]]()  # see `sources.AwaitingChecks`
     waiting_work = Fact[[], list[Work]]()  # for CI
-    blocked_work = Fact[[], list[Work]]()  # see `sources.blocked_by_base`
+    blocked_work = Fact[[], list[Work]]()
     published_work = Fact[[str], Work | None]()  # by the commit that it last pushed
     own_pulls = Fact[[str], list[int]]()  # see `sources.own_pulls`
     rerun_request = Fact[[str], RerunRequest | None]()  # by outbox key, within this repository
