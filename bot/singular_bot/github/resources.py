@@ -6,19 +6,34 @@ githubkit's models require hundreds of fields that we never read, so they reject
 from datetime import datetime
 from typing import Any
 
-from pydantic import AliasPath, BaseModel, ConfigDict, Field, model_validator
+from pydantic import AliasPath, BaseModel, ConfigDict, Field, GetCoreSchemaHandler
+from pydantic_core import CoreSchema, PydanticUseDefault, core_schema
 
 MAX_ANNOTATIONS = 50  # in one request
+
+
+def _default_for_null(value: object) -> object:
+    if value is None:
+        raise PydanticUseDefault
+    return value
 
 
 class Resource(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True, validate_by_name=True)
 
-    @model_validator(mode="before")
     @classmethod
-    def _null_is_absent(cls, data: Any) -> Any:
-        """GitHub sends null for nearly anything, so a null takes the field's default."""
-        return {key: value for key, value in data.items() if value is not None} if isinstance(data, dict) else data
+    def __get_pydantic_core_schema__(cls, source: type[BaseModel], handler: GetCoreSchemaHandler) -> CoreSchema:
+        """GitHub sends null for nearly anything, so a null takes the field's default.
+
+        A validator that ran before the fields would turn a whole payload into Python objects, which doubles the time.
+        """
+        model: Any = handler.resolve_ref_schema(schema := handler(source))
+        for field in model["schema"]["fields"].values():
+            if (optional := field["schema"])["type"] == "default" and not optional.get("metadata"):
+                nullable = core_schema.nullable_schema(optional["schema"])
+                optional["schema"] = core_schema.no_info_after_validator_function(_default_for_null, nullable)
+                optional["metadata"] = {"takes_null": True}  # this is called again for each model that has the field
+        return schema
 
 
 class User(Resource):

@@ -3,6 +3,7 @@
 Most deliveries change nothing. They are read and marked done in batches, or each would cost a query and a disk sync.
 """
 
+import logging
 import threading
 import time
 from collections.abc import Callable
@@ -62,7 +63,7 @@ class Pending:
     failure: object
     body: bytes | None
     about: About = field(default_factory=About)  # known once the body has been read
-    changed_nothing: bool = False
+    without_effect: Outcome | None = None  # set if it changes nothing, so that a repeat after a crash does no harm
 
     def columns(self, outcome: Outcome) -> dict[str, object]:
         return self.about._asdict() | {
@@ -79,8 +80,9 @@ class Pending:
         return {name: getattr(self, name) for name in kept} | self.columns(outcome)
 
     def log(self, outcome: Outcome, run_id: object = None) -> None:
-        write = log.debug if outcome.state is DeliveryState.ROUTINE else log.info
-        write("delivery handled", run=run_id, delivery=self.guid, name=self.event, outcome=outcome.summary)
+        level = logging.DEBUG if outcome.state is DeliveryState.ROUTINE else logging.INFO
+        if logging.getLogger(__name__).isEnabledFor(level):  # structlog takes far longer to drop a line
+            log.log(level, "delivery handled", run=run_id, delivery=self.guid, name=self.event, outcome=outcome.summary)
 
 
 class Backlog:
@@ -92,7 +94,7 @@ class Backlog:
         self._due: list[Pending] = []
         self._busy: set[int] = set()  # repositories with a delivery being handled
         self._left_out: set[int] = set()  # those of them whose later deliveries a read has skipped
-        self._finished: list[tuple[Pending, NoEffect]] = []
+        self._finished: list[tuple[Pending, Outcome]] = []
         self._read_at = self._stale_at = 0.0
         self._closed = self._flush_is_due = False
 
@@ -130,34 +132,30 @@ class Backlog:
         """A delivery that was not handled keeps its place in the order, so the later ones are read again."""
         with self._changed:
             self._busy.discard(delivery.repository_id)
+            if delivery.without_effect:
+                self._finished.append((delivery, delivery.without_effect))
             if not handled:
                 self._due = [each for each in self._due if each.repository_id != delivery.repository_id]
             if any(each.repository_id == delivery.repository_id for each in self._due):
                 return
-            if delivery.changed_nothing and delivery.repository_id not in self._left_out:
+            if delivery.without_effect and delivery.repository_id not in self._left_out:
                 self._flush_is_due = True  # and there is nothing new to read
             else:
                 self._stale_at = 0
 
-    def finish_later(self, delivery: Pending, effect: NoEffect) -> None:
-        """For a delivery that changes nothing. If it is handled again after a crash, that does no harm."""
-        with self._changed:
-            self._finished.append((delivery, effect))
-            delivery.changed_nothing = True
-
     def flush(self) -> None:
-        """Marks the deliveries that were given to `finish_later` as done."""
+        """Marks the deliveries that were released without an effect as done."""
         with self._changed:
             self._flush_is_due &= bool(self._finished)
             if not self._finished:
                 return
-            rows = {each.number: each.done(effect.outcome) for each, effect in self._finished}
+            rows = {each.number: each.done(outcome) for each, outcome in self._finished}
             with self._database.write_unlocked() as session:
                 if numbers := session.connection().scalars(_TAKE_OUT, {"numbers": [*rows]}).all():
                     session.connection().execute(_PUT_BACK, [rows[number] for number in numbers])
             done, self._finished, self._flush_is_due = self._finished, [], False
-        for each, effect in done:
-            each.log(effect.outcome)
+        for each, outcome in done:
+            each.log(outcome)
 
     def body(self, delivery: Pending) -> bytes:
         if delivery.body is not None:
@@ -258,7 +256,7 @@ class Inbox:
 
     def _finish(self, row: Pending, effect: Effect) -> None:
         if isinstance(effect, NoEffect):
-            self._backlog.finish_later(row, effect)
+            row.without_effect = effect.outcome
             return
         self._backlog.flush()  # otherwise, after a crash, earlier deliveries would be handled after this one
         with self._database.write() as session:
