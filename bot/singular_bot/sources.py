@@ -6,7 +6,7 @@ It has one run at a time.
 import secrets
 from dataclasses import dataclass
 
-from sqlalchemy import JSON, BigInteger, Column, Enum, bindparam
+from sqlalchemy import JSON, BigInteger, Column, Enum, bindparam, false, true
 from sqlmodel import Field, Session, SQLModel, and_, col, or_, select, update
 
 from singular_bot.source_state import Change, State
@@ -25,12 +25,13 @@ class Source(SQLModel, table=True):
     installation_id: int = Field(default=0, sa_type=BigInteger, index=True)
     number: int | None = None  # None for the default branch, and for a manual run
     branch: str | None = None  # None for an issue
-    is_manual_run: bool = False
-    state: State = Field(default=State.ACTIVE, sa_column=Column(_STATE, nullable=False))  # only `change` assigns it
+    is_manual_run: bool = Field(default=False, sa_column_kwargs={"server_default": false()})
+    # Only `change` assigns it.
+    state: State = Field(default=State.ACTIVE, sa_column=Column(_STATE, nullable=False, server_default="active"))
 
     # The current run, and what it was asked to do
     run_id: str = Field(unique=True)
-    requested: bool = True  # by a person, and not because of a failing check
+    requested: bool = Field(default=True, sa_column_kwargs={"server_default": true()})  # by a person, not by a check
     title: str = ""
     request: str = ""
     head: str = ""
@@ -45,7 +46,7 @@ class Source(SQLModel, table=True):
     note: str = ""  # shown under the run's status
 
     # What has been handled, so that it is handled only once
-    asked_at: float = 0  # when the latest label or command was made, by GitHub's clock
+    asked_at: float = Field(default=0, sa_column_kwargs={"server_default": "0"})  # the last request, by GitHub's clock
     failed_sha: str | None = None
     failed_jobs: list[str] = Field(default_factory=list, sa_type=JSON)
     reviews: list[int] = Field(default_factory=list, sa_type=JSON)

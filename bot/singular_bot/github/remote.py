@@ -48,7 +48,7 @@ class GitHubRemote:
         return self.app.repository_for(self.spec.repo)
 
     def source(self) -> Endpoint:
-        token = self._token("read")
+        token = self._token("write" if "write" in self._tokens else "read")  # an attempt that pushes needs no other
         return self._endpoint(token.name, token.value)
 
     def destination(self) -> Endpoint:
@@ -102,7 +102,7 @@ class GitHubRemote:
             return f"{error} Then retry the run."
 
     def _archived(self) -> str | None:
-        token = self._token("read")  # which the fetch needs anyway
+        token = self._token("read")  # which a fetch can then use
         return f"{token.name} is archived. Unarchive it, then retry the run." if token.archived else None
 
     def _missing_permissions(self) -> str | None:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 import structlog
 from pydantic import ValidationError
-from sqlalchemy import bindparam, case, delete, func, insert, select
+from sqlalchemy import Connection, bindparam, case, delete, func, insert, select
 from sqlmodel import Session, SQLModel, update
 
 from singular_bot.github.errors import GitHubError, NotInstalled
@@ -40,7 +40,8 @@ _FIRST = (
     .order_by(_row.due_at, _row.number)
     .limit(BATCH)
 )
-# A row that is done is deleted and added again. An update would leave SQLite's page as empty as its body was large.
+_MARK_DONE = update(_TABLE).where(_row.number == bindparam("which"), _row.due_at.is_not(None))
+# SQLite joins half-empty pages after a delete, but not after an update that drops a body.
 _TAKE_OUT = (
     delete(_TABLE)
     .where(_row.number.in_(bindparam("numbers", expanding=True)), _row.due_at.is_not(None))
@@ -74,15 +75,23 @@ class Pending:
             "issue": self.about.issue or outcome.issue,
         }
 
-    def done(self, outcome: Outcome) -> dict[str, object]:
-        """The whole row."""
-        kept = ("number", "guid", "event", "repository_id", "received_at", "failures", "failure")
-        return {name: getattr(self, name) for name in kept} | self.columns(outcome)
-
     def log(self, outcome: Outcome, run_id: object = None) -> None:
         level = logging.DEBUG if outcome.state is DeliveryState.ROUTINE else logging.INFO
         if logging.getLogger(__name__).isEnabledFor(level):  # structlog takes far longer to drop a line
             log.log(level, "delivery handled", run=run_id, delivery=self.guid, name=self.event, outcome=outcome.summary)
+
+
+def _update_rows(connection: Connection, done: list[tuple[Pending, Outcome]]) -> None:
+    rows = [{"which": each.number, "due_at": None, "body": None, **each.columns(outcome)} for each, outcome in done]
+    connection.execute(_MARK_DONE, rows)
+
+
+def _replace_rows(connection: Connection, done: list[tuple[Pending, Outcome]]) -> None:
+    """Only with one writer at a time. Another's update of such a row would find it gone."""
+    kept = ("number", "guid", "event", "repository_id", "received_at", "failures", "failure")
+    rows = {each.number: {name: getattr(each, name) for name in kept} | each.columns(outcome) for each, outcome in done}
+    if numbers := connection.scalars(_TAKE_OUT, {"numbers": [*rows]}).all():
+        connection.execute(_PUT_BACK, [rows[number] for number in numbers])
 
 
 class Backlog:
@@ -149,10 +158,8 @@ class Backlog:
             self._flush_is_due &= bool(self._finished)
             if not self._finished:
                 return
-            rows = {each.number: each.done(outcome) for each, outcome in self._finished}
             with self._database.write_unlocked() as session:
-                if numbers := session.connection().scalars(_TAKE_OUT, {"numbers": [*rows]}).all():
-                    session.connection().execute(_PUT_BACK, [rows[number] for number in numbers])
+                (_update_rows if self._database.shared else _replace_rows)(session.connection(), self._finished)
             done, self._finished, self._flush_is_due = self._finished, [], False
         for each, outcome in done:
             each.log(outcome)

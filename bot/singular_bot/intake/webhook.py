@@ -41,7 +41,7 @@ class _Numbered(BaseModel):
 
 
 class _Envelope(BaseModel):
-    """Not a `Resource`, whose validator would turn the whole body into Python objects."""
+    """All that is read of a body before it is stored."""
 
     repository: _Numbered | None = None
 

@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 
 from pydantic import TypeAdapter
-from sqlalchemy import JSON, BigInteger, Column, Float, Index, bindparam, text
+from sqlalchemy import JSON, BigInteger, Column, Float, Index, bindparam, false, text
 from sqlmodel import Field, Session, SQLModel, col, select, update
 
 from singular_bot.reports.writes import PutPull, UpdatePull, Write
@@ -35,7 +35,8 @@ class OutboxRow(SQLModel, table=True):
     run_id: str | None = None  # a run to report on again once this is sent or refused
     about_run_id: str | None = None  # the run that this is about, and that it is deleted with
     source_id: str | None = None  # for a check, the source that its buttons steer
-    expires: bool = False  # it answers one delivery or comment, so it is kept only as long as deliveries are
+    # It answers one delivery or comment, so it is kept only as long as deliveries are.
+    expires: bool = Field(default=False, sa_column_kwargs={"server_default": false()})
     write: dict[str, Any] = Field(sa_type=JSON)
     priority: int
     due_at: float | None = Field(index=True)  # None once sent or refused

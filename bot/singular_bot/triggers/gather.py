@@ -37,7 +37,7 @@ from singular_engine.versions.pin import refuse_newer_pin
 
 T = TypeVar("T")
 
-RECENT_SECONDS = 60  # for this long, a webhook's word on which branch is the default is as good as a new answer
+RECENT_SECONDS = 10  # for this long, a webhook can name the default branch. A run keeps that name for far longer
 
 
 @dataclass(frozen=True)

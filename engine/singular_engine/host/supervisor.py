@@ -24,7 +24,7 @@ from singular_engine.host.recovery import release_task
 from singular_engine.host.repair import repair_files
 from singular_engine.lru import LruCache
 from singular_engine.model.agent import Fault
-from singular_engine.model.events import Event, Interrupted, Made, Merged, Prepared
+from singular_engine.model.events import Event, Interrupted, Made, Merged, Prepared, Stopped
 from singular_engine.model.host import Checkpoint, LogTail
 from singular_engine.model.step_requests import PAID_STEPS, Merge, StepRequest
 from singular_engine.remote import Remotes
@@ -161,10 +161,11 @@ class Supervisor:
             return latest
         for event in (attempt.history.last(Prepared), attempt.history.candidate):
             if isinstance(event, Made) or (event and (event.merged or event.merge)):
-                if self._checkpoints.get(key := (attempt.context.run_id, event.commit)):
+                stops = len(attempt.history.all(Stopped))  # `singular gc` deletes the checkpoints of a stopped run
+                if self._checkpoints.get(key := (attempt.context.run_id, event.commit, stops)):
                     continue
                 with self.database.read() as session:
-                    if not ledger.has_checkpoint(session, *key):
+                    if not ledger.has_checkpoint(session, attempt.context.run_id, event.commit):
                         return event
                 self._checkpoints.put(key, True, 0)
         return None

@@ -63,10 +63,14 @@ def cache_variables(folder: str) -> dict[str, str]:
     return {name: f"{folder}/{part}" for name, part in parts.items()} | settings
 
 
-@cache
 def has_option(bwrap: str, option: str) -> bool:
     """Ubuntu 22.04's bubblewrap has no --size, and only 0.11 and later have --overlay."""
-    return option.encode() in subprocess.run((bwrap, "--help"), env={}, capture_output=True).stdout
+    return option.encode() in _help(bwrap)
+
+
+@cache
+def _help(bwrap: str) -> bytes:
+    return subprocess.run((bwrap, "--help"), env={}, capture_output=True).stdout
 
 
 def throwaway_layer(base: Path, throwaway: Path, bwrap: str | None) -> Layer:

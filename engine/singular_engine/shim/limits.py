@@ -11,6 +11,7 @@ from pathlib import Path
 
 from singular_engine.shim.cgroups import Cgroup
 from singular_engine.shim.job import MIB, Confinement, Limits, Resource
+from singular_engine.shim.processes import LINUX
 from singular_engine.shim.usage import WrittenFiles, descendants, memory_of, used_bytes
 
 NICE = 10
@@ -24,9 +25,9 @@ _SPARE_PROCESSES = 1024
 _OWN_SCORE = Path("/proc/self/oom_score_adj")
 
 
-def lower_priority(is_nice: bool = False) -> None:
+def lower_priority() -> None:
     """Of the calling process, and so of all that it starts."""
-    os.nice(0 if is_nice else NICE)
+    os.nice(NICE)
     with suppress(OSError):  # only Linux has it
         _OWN_SCORE.write_bytes(b"%d" % OOM_SCORE)
 
@@ -71,8 +72,9 @@ class Limiter:
         return self._limits is not None
 
     @property
-    def has_cgroup(self) -> bool:
-        return self._cgroup is not None
+    def needs_only_priority(self) -> bool:
+        """If so, a command need not call `enter`, and so can start without a copy of the shim."""
+        return self.is_limiting and LINUX and self._cgroup is None
 
     def begin(self, confinement: Confinement, stack: ExitStack) -> None:
         """Call it before each command starts. `stack` must be closed after the command's last process has ended."""
@@ -84,9 +86,9 @@ class Limiter:
             stack.callback(self._cgroup.remove)
             self._cgroup.create(self._limits)
 
-    def enter(self, is_nice: bool = False) -> None:
+    def enter(self) -> None:
         """Runs in the command's first process, before its program starts."""
-        lower_priority(is_nice)
+        lower_priority()
         if self._cgroup:
             self._cgroup.join()
 

@@ -302,7 +302,7 @@ class RunningCommand:
         self._passed.append(theirs.detach())
         temporary = temporary_folders(confinement.mounts) if confinement.mounts else []
         most = most_processes(confinement.limits) if confinement.mounts else None
-        nice = NICE if confinement.limits else 0
+        nice = NICE if self._limiter.needs_only_priority else 0
 
         def send() -> None:
             ours.settimeout(_INIT_SECONDS)

@@ -16,7 +16,6 @@ from typing import NamedTuple
 
 from singular_engine.shim import limits
 from singular_engine.shim.job import OWN_PYTHON
-from singular_engine.shim.processes import LINUX
 
 
 class Program(NamedTuple):
@@ -25,7 +24,7 @@ class Program(NamedTuple):
     env: Mapping[str, str]
     streams: tuple[int, int, int]
     passed: Sequence[int]  # further descriptors that it gets
-    is_nice: bool = False  # it lowers its own priority
+    is_nice: bool = False  # it lowers its own priority, if that is all that the limiter needs
 
 
 def spawn(program: Program, limiter: limits.Limiter, stack: ExitStack) -> int:
@@ -34,11 +33,11 @@ def spawn(program: Program, limiter: limits.Limiter, stack: ExitStack) -> int:
         return _fork_script(program, limiter)
     if not limiter.is_limiting:
         process = _popen(program)
-    elif LINUX and not limiter.has_cgroup:
+    elif limiter.needs_only_priority:
         with limits.first_to_be_killed():
             process = _popen(program) if program.is_nice else _from_nice_thread(program, stack)
     else:
-        process = _popen(program, lambda: limiter.enter(program.is_nice))
+        process = _popen(program, limiter.enter)
     stack.callback(setattr, process, "returncode", 0)  # or `subprocess` would wait for an id that may be reused
     return process.pid
 

@@ -34,7 +34,7 @@ def look_before_push(attempt: Attempt) -> AttemptOutcome | None:
         return None
     earlier = context.earlier
     if not earlier.spool.started:
-        source = context.remote.source() if context.spec.destination.on_host else context.remote.destination()
+        source = context.remote.source()
         commands = [_fetch(context, source, branch, _BASE)]
         if history.round.last(Moved) or any(each.step == "publish" for each in history.round.all(Interrupted)):
             commands.append(_fetch(context, source, context.spec.destination.branch, _OURS))

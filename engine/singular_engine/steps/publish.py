@@ -14,9 +14,11 @@ from singular_engine.steps.context import Attempt, AttemptOutcome
 
 
 def plan(attempt: Attempt, request: Publish) -> ShimJob | AttemptOutcome:
+    context, destination = attempt.context, attempt.context.spec.destination
+    if not destination.on_host:
+        context.remote.destination()  # first, so that a remote can use the same credentials to fetch the base
     if instead := base_branch.look_before_push(attempt):
         return instead
-    context, destination = attempt.context, attempt.context.spec.destination
     objects, mirror, branch = context.workspace.objects, context.workspace.mirror, destination.branch
     commit, expected = _verified(attempt).commit, attempt.history.tip or destination.expected
     if destination.on_host:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from sqlalchemy import JSON, BigInteger, Column, Index, text
+from sqlalchemy import JSON, BigInteger, Column, Index, false, text
 from sqlmodel import Field, SQLModel
 
 _UNPUBLISHED = text("finalization_error IS NOT NULL")
@@ -29,7 +29,7 @@ class RunRow(SQLModel, table=True):
     repo: str
     repo_key: str
     title: str
-    keywords: str = ""  # what a search looks in: see `search.keywords`
+    keywords: str = Field(default="", sa_column_kwargs={"server_default": text("''")})  # see `search.keywords`
     spec: dict[str, Any] | None = Field(default=None, sa_type=JSON)  # None for a run that was declined at once
     root: str  # the root task, whose status is the run's status
     status: str
@@ -42,7 +42,9 @@ class RunRow(SQLModel, table=True):
     pr_url: str | None = None
     finalization_error: str | None = None
     # It has failed, or is verified but not published, and nobody has dealt with that.
-    needs_attention: bool = Field(default=False, index=True, sa_column_kwargs={"name": "stranded"})
+    needs_attention: bool = Field(
+        default=False, index=True, sa_column_kwargs={"name": "stranded", "server_default": false()}
+    )
     dismissed_by: str | None = None
     dismissed_at: float | None = None
     replaced_by: str | None = None  # the id of the run that took its place

@@ -41,7 +41,7 @@ def test_each_attempt_has_new_tokens_with_the_least_permissions(github, repo, re
     assert last_scope(github) == {"repository_ids": [repo.id], "permissions": {"contents": "write"}}
 
     assert len({source.token, destination.token, remote_with().source().token}) == 3
-    assert (remote.source(), remote.destination()) == (source, destination)
+    assert remote.source() == remote.destination() == destination
     assert source.url == f"{github.url}/acme/widgets.git"
     assert can_fetch(source, tmp_path)
 

@@ -52,6 +52,7 @@ def register(browser, link, organisation=""):
 def test_a_database_has_exactly_the_tables(tmp_path, series):
     with closing(StateFolder.of_app(tmp_path).open(series)) as database, database.engine.connect() as connection:
         ours = {"include_name": lambda name, kind, _parents: kind != "table" or not name.endswith("_version")}
+        ours["compare_server_default"] = True
 
         assert compare_metadata(MigrationContext.configure(connection, opts=ours), SQLModel.metadata) == []
 

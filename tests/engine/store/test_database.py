@@ -46,7 +46,9 @@ def test_the_migrations_and_a_new_database_have_exactly_the_models_tables(tmp_pa
         build(database)
 
         with database.engine.connect() as connection:
-            context = MigrationContext.configure(connection, opts={"version_table": ENGINE.version_table})
+            context = MigrationContext.configure(
+                connection, opts={"version_table": ENGINE.version_table, "compare_server_default": True}
+            )
             assert compare_metadata(context, models) == []
             assert context.get_current_revision() == ENGINE.current(database)
         assert not ENGINE.pending(database)

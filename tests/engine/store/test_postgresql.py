@@ -6,12 +6,17 @@ from contextlib import closing, suppress
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
+from sqlalchemy import event
 from sqlalchemy import text as sql
 from sqlalchemy.exc import DBAPIError
 from sqlmodel import SQLModel
 
 from singular_bot.app.commands import copy_database  # noqa: F401 - importing adds every table
 from singular_bot.app.database import APP
+from singular_bot.github.payloads import POLL
+from singular_bot.intake.delivery import ROUTINE, DeliveryRow
+from singular_bot.intake.inbox import Backlog
+from singular_bot.triggers import polls
 from singular_engine import control
 from singular_engine.config.settings import Settings
 from singular_engine.errors import ConfigurationError
@@ -23,6 +28,7 @@ from singular_engine.store.postgresql import PostgreSQL
 from singular_engine.store.state_folder import StateFolder
 from singular_engine.store.tables import AttemptRow
 from tests.support.ledgers import made, spec
+from tests.support.local import wait_for
 from tests.support.postgresql import database_url, postgresql_server  # noqa: F401
 
 
@@ -191,3 +197,33 @@ def test_a_read_commits_no_change_and_keeps_its_prepared_statements(connect):
             prepared = session.exec(sql("SELECT count(*) FROM pg_prepared_statements")).one()[0]
 
     assert prepared > 0
+
+
+def test_a_poll_can_be_changed_while_the_inbox_marks_it_done(connect):
+    leader, other = connect(), connect()
+    with leader.write() as session:
+        session.add(DeliveryRow(guid=f"{POLL}-a-1", event=POLL, repository_id=1, body=b"{}", received_at=1, due_at=1))
+    backlog = Backlog(leader, lambda _: True, bool)
+    poll = backlog.take()
+    poll.without_effect = ROUTINE.outcome
+    backlog.release(poll, handled=True)
+
+    def change():
+        with other.write_repository("one") as session:
+            polls.make_due(session, "a")
+
+    def is_waiting():
+        with other.read() as session:
+            return session.exec(sql("SELECT count(*) FROM pg_locks WHERE NOT granted")).one()[0]
+
+    with ThreadPoolExecutor() as pool:
+        changes = []
+
+        @event.listens_for(leader.engine, "commit", once=True)
+        def meanwhile(_connection):
+            changes.append(pool.submit(change))
+            wait_for(is_waiting)
+
+        backlog.flush()
+
+    assert [each.exception() for each in changes] == [None]
