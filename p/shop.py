@@ -1,2 +1,0 @@
-def names():
-    return ["b"]
