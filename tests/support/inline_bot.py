@@ -27,7 +27,7 @@ class InlineBot:
         self.github, self._database = github, database
         self._bot = Bot(app, database, settings.model_copy(update={"write_interval_seconds": 0}), lambda: None)
         self._delivered = len(github.deliveries)
-        self.postponed = []
+        self.postponed, self.sender = [], self._bot.sender
 
     def deliver_events(self, waited=0):
         """Hands the bot each new event, and each that it postponed, as if received `waited` seconds ago."""

@@ -74,6 +74,9 @@ class EventHandler:
                 return ROUTINE
             case payloads.CheckRunEvent(action="created", check_run=check) if check.app.id == app.id:
                 return self._on_own_write(repository, check.external_id, check.id)
+            case payloads.CheckRunEvent(action="created", check_run=check) if not check.finished:
+                self._commits.note_start(repository.id, check.head_sha, check.id)
+                return ROUTINE
             case payloads.PullRequestEvent(action="closed" | "reopened", pull_request=pull) if pull.user.is_bot:
                 with self._database.write() as session:  # safe to repeat, and needed even if no run follows it now
                     set_pull_state(session, repository.repo.key, pull.number, pull.is_open, pull.merged)

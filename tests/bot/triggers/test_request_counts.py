@@ -1,10 +1,13 @@
 """Requests to GitHub follow commits, not jobs. Every request counts here, even one that is answered with 304."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 
-from singular_bot.triggers.ci.coalescing import FREE_READS
+from singular_bot.triggers.ci.coalescing import FREE_READS, NEXT_STAGE_SECONDS, STAGED_READS, CheckResult, CommitChecks
+from singular_bot.triggers.decisions.actions import ignore
+from singular_bot.triggers.decisions.checks import Interest
 
 JOBS = 250
 
@@ -76,3 +79,18 @@ def test_with_repairs_off_no_pull_requests_are_listed(inline_bot, github, repo):
 
     assert inline_bot.deliver_events() == []
     assert github.traffic.matching("GET", "*/pulls*") == []
+
+
+def test_a_job_that_ends_just_before_the_next_is_created_costs_no_read():
+    checks, interest = CommitChecks(), Interest(polled=True)
+    one, two = (CheckResult("sha", id, f"job {id}", "success", failed=False) for id in (1, 2))
+    checks.note_read(SimpleNamespace(running={1: one.name}, failing={"lint"}, checks=[]), now=1000)
+    for number in range(STAGED_READS):
+        checks.note_decision(f"earlier {number}", one, None, now=1000)
+
+    assert checks.coalesce("one", one, interest, now=1001).wait_seconds == NEXT_STAGE_SECONDS
+    checks.note_start(2)
+    checks.note_start(1)  # it is late
+    assert checks.coalesce("one", one, interest, now=1006) == ignore("other checks are running")
+    assert checks.coalesce("two", two, interest, now=1010).wait_seconds == NEXT_STAGE_SECONDS
+    assert checks.coalesce("two", two, interest, now=1015) is None

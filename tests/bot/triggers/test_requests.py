@@ -3,6 +3,7 @@
 import pytest
 
 from singular_bot.reports import messages
+from singular_bot.reports.sender import CHORE_WRITES, Claim
 from tests.support.clock import backdated
 
 LOOPS = "The loops are `ci-autorepair`, `coverage-increase`, `dependency-upgrade`, `fix`, `implement`, `plan`."
@@ -158,6 +159,23 @@ def test_a_new_installation_gets_the_labels_that_it_lacks(inline_bot, github):
     kinds = ["ci-autorepair", "coverage-increase", "dependency-upgrade", "fix", "implement", "plan"]
     assert sorted(repo.labels) == [f"loop:{kind}" for kind in kinds]
     assert repo.labels["loop:fix"].color == "000000"
+
+
+def test_an_installation_on_45_repositories_leaves_most_of_the_hours_writes(inline_bot, github):
+    github.rate_limits = None  # this bot does not pace its writes
+    repos = [github.create_repository(f"large/project-{number}", installed=False) for number in range(45)]
+    installation = github.install(repos[0])
+    github.drain()
+    for repo in repos[1:]:  # in the same event
+        repo.installation = installation
+        github.deliveries[-1].payload["repositories"].append({"id": repo.id, "full_name": repo.full_name})
+    inline_bot.deliver_events()
+
+    while isinstance(found := inline_bot.sender.claim(), Claim):
+        inline_bot.sender.send(found)
+
+    assert sum(len(repo.labels) for repo in repos) == CHORE_WRITES
+    assert all("loop:fix" in repo.labels for repo in repos)
 
 
 def test_a_run_follows_a_transfer_and_stops_at_an_uninstall(inline_bot, github, repo):

@@ -15,6 +15,8 @@ from singular_bot.triggers.decisions.checks import Interest
 
 MAX_COMMITS = 256
 TRUSTED_SECONDS = 600  # after this, the checks are read again, in case an event was lost
+STAGED_READS = 2  # after these, the commit's jobs seem to be created in stages
+NEXT_STAGE_SECONDS = 5  # from the end of one stage to the creation of the next one's jobs
 FREE_READS = 5  # after these, each read of a commit must wait twice as long as the one before
 LONGEST_GAP_SECONDS = 60
 
@@ -44,6 +46,8 @@ class CommitChecks:
     """A commit's checks as they were last read, and what its events have said since."""
 
     _running: dict[CheckId, str] = field(default_factory=dict)  # the names of those that count
+    _started: set[CheckId] = field(default_factory=set)  # created since that read, and not finished
+    _finished: set[CheckId] = field(default_factory=set)  # the event of a job's start can come after that of its end
     _failing: set[str] = field(default_factory=set)
     _read_at: float = 0
     _reported: set[CheckId] = field(default_factory=set)  # GitHub's list can lag behind its events
@@ -53,24 +57,38 @@ class CommitChecks:
     _covered: set[str] = field(default_factory=set)  # postponed deliveries that another has decided for
     _decided_at: float = 0
 
+    def note_start(self, check: CheckId) -> None:
+        """Only a read shows whether a job counts. So an ordinary commit does not wait for one that it has not read."""
+        if len(self._deciders) >= STAGED_READS and check not in self._finished:
+            self._started.add(check)
+
     def coalesce(self, guid: str, result: CheckResult, interest: Interest | None, now: float) -> Decision | None:
         """Notes an event. Returns what to do instead of reading the checks, or None if it needs its own decision."""
         was_running, was_failing = self._running.pop(result.id, None) is not None, result.name in self._failing
+        was_awaited = was_running or result.id in self._started
+        self._started.discard(result.id)
         self._reported.add(result.id)
+        self._finished.add(result.id)
         if not result.failed:
             self._failing.discard(result.name)
         elif was_running:  # and so it counts
             self._failing.add(result.name)
 
         running, fresh = set(self._running.values()), now - self._read_at < TRUSTED_SECONDS
-        if interest is None or guid in self._deciders or (was_running and not running):
+        if interest is None or guid in self._deciders:
             return None
-        if guid in self._covered or (fresh and (result.id, result.conclusion) in self._decided):
-            return ignore("this result has been read already")
         ends_a_wait = any(result.name in jobs and running.isdisjoint(jobs) for jobs in interest.jobs)
         ends_failure = was_failing and not self._failing
+        is_last = was_awaited and not (running or self._started)
+        if is_last and len(self._deciders) < STAGED_READS:
+            return None
+        if is_last and not (ends_a_wait or ends_failure):
+            self._held[guid] = result.failed
+            return wait("another job may be about to start", NEXT_STAGE_SECONDS)
+        if guid in self._covered or (fresh and (result.id, result.conclusion) in self._decided):
+            return ignore("this result has been read already")
         if fresh and (interest.polled or not result.failed) and not (ends_a_wait or ends_failure):
-            if running:
+            if running or self._started:
                 return ignore("other checks are running")
             if self._failing and not (interest.polled or interest.watched):
                 return ignore("other checks still fail")
@@ -83,6 +101,8 @@ class CommitChecks:
         self._running = {id: name for id, name in results.running.items() if id not in self._reported}
         self._failing, self._read_at = results.failing, now
         self._reported &= results.running.keys()
+        self._started.clear()
+        self._finished |= {each.id for each in results.checks if each.finished}
 
     def note_decision(self, guid: str, result: CheckResult, results: Results | None, now: float) -> None:
         """A failure and a pass lead to different decisions, so one covers the other only if the commit still fails."""
@@ -107,6 +127,10 @@ class RecentCommits:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._commits: OrderedDict[tuple[int, str], CommitChecks] = OrderedDict()
+
+    def note_start(self, repository_id: int, sha: str, check: CheckId) -> None:
+        if found := self._commits.get((repository_id, sha)):
+            found.note_start(check)
 
     def get(self, repository_id: int, sha: str) -> CommitChecks:
         with self._lock:
