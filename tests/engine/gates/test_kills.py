@@ -3,7 +3,7 @@
 import pytest
 
 from singular_engine.gates.results import install_failure_is_explained, read_install
-from singular_engine.model.gate import GateOutcome
+from singular_engine.model.gate import GateCommand, GateOutcome
 from singular_engine.shim.job import CommandExit, Limits
 from tests.support.programs import require
 
@@ -43,6 +43,18 @@ def test_a_kill_below_any_wrapper_is_the_environments_fault_on_untouched_code(pr
 
     assert result.outcome is GateOutcome.INCONCLUSIVE, result
     assert result.infrastructure.startswith(KILLED)
+
+
+@pytest.mark.parametrize(("number", "outcome"), [(9, GateOutcome.INCONCLUSIVE), (11, GateOutcome.FAILED)])
+def test_a_killed_worker_of_xdist_is_told_from_one_that_crashed(project, number, outcome):
+    test = f"import os\ndef test_passes(): pass\ndef test_dies(): os.kill(os.getpid(), {number})\n"
+
+    command = GateCommand(run="make test", env={"PYTEST_ADDOPTS": ""})
+
+    result = project({"test_dies.py": test, "Makefile": "test:\n\tpytest -n 1\n"}).gate(command, untouched=True)
+
+    assert (result.outcome, result.counts.passed) == (outcome, 1), result
+    assert (result.infrastructure or "").startswith(KILLED) == (number == 9)
 
 
 @pytest.mark.parametrize(

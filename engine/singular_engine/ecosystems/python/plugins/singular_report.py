@@ -7,6 +7,7 @@ import contextlib
 import json
 import os
 import re
+import signal
 import sys
 import time
 from pathlib import Path
@@ -24,6 +25,14 @@ active = []  # type: list[Any]
 
 def clean(text: object) -> str:
     return NOT_XML.sub("", str(text))
+
+
+def how_the_worker_ended(report: Any) -> str:
+    """xdist says only that its worker crashed. That may be a fault in the code, or a kill for lack of memory."""
+    with contextlib.suppress(Exception):
+        if report.when == "???":
+            return f"The worker process ended: signal={signal.Signals(-report.node.gateway._io.popen.wait(5)).name}"
+    return ""
 
 
 class Recorder:
@@ -51,6 +60,7 @@ class Recorder:
         elif report.failed:
             lines = clean(report.longrepr).splitlines()
             raised = "\n".join(line[1:].strip() for line in lines if line.startswith("E  "))
+            raised = raised or how_the_worker_ended(report)
             crash = getattr(report.longrepr, "reprcrash", None)
             failure = ElementTree.SubElement(case, "failure", message=clean(crash.message if crash else raised))
             failure.text = "\n".join(lines if len(lines) < 400 else lines[:200] + lines[-200:])
