@@ -132,7 +132,7 @@ class Snapshot:
                 self._run("update-index", "-z", "--force-remove", "--stdin", paths=deleted)
                 self._run("update-index", "-z", "--add", "--remove", "--replace", "--stdin", paths=added + modified)
                 self._store_verbatim(verbatim)
-        (self._folder / REPORT).write_text(json.dumps({"left_out": _capped(left_out), "refused": _capped(refused)}))
+        (self._folder / REPORT).write_text(json.dumps({"left_out": capped(left_out), "refused": capped(refused)}))
         return self._run("write-tree").strip()
 
     def _new_files(self, deleted: list[str]) -> tuple[list[str], list[str], list[str]]:
@@ -258,7 +258,7 @@ def _mode(path: str) -> str:
     return "100755" if os.lstat(path).st_mode & stat.S_IXUSR else "100644"
 
 
-def _capped(lines: list[str]) -> list[str]:
+def capped(lines: list[str]) -> list[str]:
     return [*lines[:MAX_LISTED], f"and {len(lines) - MAX_LISTED:,} more"] if len(lines) > MAX_LISTED else lines
 
 

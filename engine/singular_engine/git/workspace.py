@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shutil
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -122,6 +123,21 @@ class Checkout:
         except OSError:
             pass  # a report that cannot be reached is not read, and the exit code decides
         return files
+
+    def added_to_install(self) -> list[str]:
+        """New files in the folders that the install made, apart from those of dependencies. None is ever committed."""
+        stamps = install.stamps if (install := self.install()) else {}
+        parents = installed.expected(top for top in installed.outermost(stamps) if not stamps[f"tree/{top}"])
+
+        def enter(path: str) -> bool:
+            return (path in parents or path in stamps) and path != "home" and not _DEPENDENCIES.search(path)
+
+        added = []
+        with suppress(OSError):
+            for path, is_folder, _ in installed.walk(self.root, enter):
+                if path not in stamps and path.rpartition("/")[0] in stamps and not path.endswith("/__pycache__"):
+                    added.append(path.removeprefix("tree/") + "/" * is_folder)
+        return sorted(added)
 
     def changed_files(self, commit: str, listed: bytes) -> list[bytes]:
         """Of the files that git lists as modified, those that are. It also lists some for their line endings alone."""

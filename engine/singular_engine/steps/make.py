@@ -185,7 +185,9 @@ def _resume(context: StepContext, checkout: Checkout, start: str, kept: Made | N
 def _made(attempt: Attempt, result: TurnResult) -> Event:
     context = attempt.context
     report = read_document(context.spool.folder / "snapshot" / snapshot_script.REPORT)
-    left_out, refused = (committing.listed(context, report.get(key, ())) for key in ("left_out", "refused"))
+    in_install = snapshot_script.capped(context.workspace.checkout("work").added_to_install())
+    left_out = committing.listed(context, (*in_install, *report.get("left_out", ())))
+    refused = committing.listed(context, report.get("refused", ()))
     kept = kept_work(attempt.history) if refused else []  # nothing of this turn is stored, so the earlier work stands
     tree = kept[-1].tree if kept else context.spool.stdout("snapshot").read_text().strip()
     text, replies = split_replies(context.clean(result.text), current_threads(context.spec, attempt.history))

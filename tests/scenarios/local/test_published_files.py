@@ -44,3 +44,27 @@ def test_files_that_cannot_be_committed_go_back_to_the_maker_and_are_never_store
     [repository] = local.home.glob("work/*/runs/*/*/repo.git")
     sizes = local.git("cat-file", "--batch-all-objects", "--batch-check=%(objectsize)", cwd=repository)
     assert max(map(int, sizes.split())) < 10_000
+
+
+def test_a_file_in_a_folder_that_the_install_made_is_listed_as_left_out(local):
+    local.commit({**SHELL_PROJECT, "src/a": ""})
+    local.configure(prewarm="mkdir -p src/gen/old node_modules; touch src/gen/old/a node_modules/a")
+    new = "mkdir src/gen/new src/gen/__pycache__; touch src/gen/old/mine src/gen/new/a node_modules/b src/b"
+    local.script(maker=[turn(f"echo 42 > answer; {new}")])
+
+    run = local.run()
+
+    assert local.git("diff", "--name-only", "main", run["branch"]).split() == ["answer", "src/b"]
+    assert run["receipt"]["leftOut"] == ["src/gen/new/", "src/gen/old/mine"]
+
+
+def test_20000_new_files_go_back_to_the_maker(local):
+    local.commit(SHELL_PROJECT)
+    many = "echo 42 > answer; mkdir dump; cd dump; seq 20000 | xargs touch"
+    local.script(maker=[turn(many), turn("rm -r dump")])
+
+    run = local.run()
+
+    assert "20,001 files are changed, and the limit is 5,000" in local.prompts(run)[1]
+    assert "dump/: 20,000 files" in local.prompts(run)[1]
+    assert local.git("diff", "--name-only", "main", run["branch"]) == "answer"
