@@ -124,7 +124,8 @@ def _conclude_cli(
         Fault.SESSION: f"{turn.agent} cannot resume its conversation: {output}. A new one will be started.",
     }.get(fault, f"{turn.agent} failed: {output}. Check the CLI and its provider, then retry.")
     conversation = None if fault is Fault.SESSION else result.conversation
-    return replace(result, conversation=conversation, fault=fault, problem=problem, retry_after=failure.wait)
+    asked = ended.retry_after if ended and fault in (Fault.LIMIT, Fault.PROVIDER_OUTAGE) else None
+    return replace(result, conversation=conversation, fault=fault, problem=problem, retry_after=asked or failure.wait)
 
 
 def _charge(turn: Turn, transcript: Transcript, exit_code: int | None) -> Cost:

@@ -54,6 +54,7 @@ class SpoolFiles:
                 each["problem"],
                 tuple(each["refused"]),
                 each.get("exceeded"),
+                each.get("retry_after"),
             )
             for name, each in document["commands"].items()
         }

@@ -131,6 +131,7 @@ class CommandExit:
     problem: str | None = None  # the command never ran: no such program, the sandbox or a service did not start
     refused: tuple[str, ...] = ()  # why the proxy refused requests; the first few reasons
     exceeded: str | None = None  # it went over a limit, as `Limits.exceeded` says it
+    retry_after: float | None = None  # seconds that the model's API asked for, and that the command was not told of
 
     @property
     def ok(self) -> bool:

@@ -131,6 +131,7 @@ def _run(
         problem=problem and redact(problem, secrets),
         refused=tuple(redact(reason, secrets) for reason in running.proxy.refused),
         exceeded=exceeded,
+        retry_after=running.proxy.retry_after,
     )
 
 

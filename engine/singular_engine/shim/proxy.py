@@ -6,6 +6,7 @@ import os
 import re
 import socket
 import threading
+import time
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
@@ -22,7 +23,8 @@ if TYPE_CHECKING:
 _MAX_CONNECTIONS = 200  # later ones wait
 _MAX_REASONS = 10
 _CONNECT_SECONDS = 15
-_LONGEST_WAITS = {"retry-after": 60, "retry-after-ms": 60_000}
+_WAIT_HEADERS = {"retry-after": 1, "retry-after-ms": 1000}  # with the units in a second
+_LONGEST_WAIT, _UNREADABLE = 60, float("inf")
 _KEY_HEADERS = ("authorization", "x-api-key", "x-goog-api-key", "api-key")
 
 
@@ -33,6 +35,7 @@ class Proxy:
         self._slots = threading.Semaphore(_MAX_CONNECTIONS)
         self._peers: set[Peer] = set()
         self._closed = False
+        self._retry_at = 0.0
         self._tls: SSLContext | None = None
         self.refused: list[str] = []
         # Without a sandbox the route is on the host's loopback, where other users must not be able to guess it.
@@ -44,6 +47,11 @@ class Proxy:
         forwarded = forwarded_ports(self._network.hosts, self._network.private)
         own = {PROXY_PORT: bool(self._network.hosts), MODEL_PORT: bool(self._model)}
         return [port for port, wanted in (dict.fromkeys(forwarded, True) | own).items() if wanted]
+
+    @property
+    def retry_after(self) -> float | None:
+        """What is left of a long wait that the model's API asked for."""
+        return round(left, 3) if (left := self._retry_at - time.monotonic()) > 0 else None
 
     def accept(self, listener: socket.socket, port: int) -> bool:
         """Takes one connection that waits at the listener for one of `ports`, unless too many are open."""
@@ -130,7 +138,16 @@ class Proxy:
             server = self._connect([host], port, stack, via)
         keyless = _for_next_hop(request, url, via).without(self._model.header.lower(), *_KEY_HEADERS)
         with_key = keyless.plus((self._model.header, self._model.value.strip()))
-        wire.exchange(client, server, with_key, _without_long_waits)
+        wire.exchange(client, server, with_key, self._without_long_waits)
+
+    def _without_long_waits(self, reply: Head) -> Head:
+        """Drops a long Retry-After, on which a CLI would sleep in its slot. Without it the CLI exits, and we wait."""
+        waits = [_seconds(value) / unit for name, unit in _WAIT_HEADERS.items() for value in reply.values(name)]
+        if all(each <= _LONGEST_WAIT for each in waits):
+            return reply
+        if known := [each for each in waits if each < _UNREADABLE]:
+            self._retry_at = time.monotonic() + max(known)
+        return reply.without(*_WAIT_HEADERS)
 
     def _resolve(self, host: str, port: int, via: SplitResult | None) -> list[str]:
         private = self._network.private
@@ -199,11 +216,8 @@ def beneath_upstream(upstream: str, prefix: str, target: str) -> SplitResult | N
     return base._replace(path=base.path.rstrip("/") + rest, query="&".join(filter(None, (base.query, query))))
 
 
-def _without_long_waits(reply: Head) -> Head:
-    """Drops a long Retry-After, on which a CLI would sleep in its slot. Without it the CLI exits, and we wait."""
-    waits = ((value, most) for name, most in _LONGEST_WAITS.items() for value in reply.values(name))
-    short = all(re.fullmatch(r"[0-9]+(\.[0-9]+)?", value) and float(value) <= most for value, most in waits)
-    return reply if short else reply.without(*_LONGEST_WAITS)
+def _seconds(value: str) -> float:
+    return float(value) if re.fullmatch(r"[0-9]+(\.[0-9]+)?", value) else _UNREADABLE
 
 
 def _endpoint(url: SplitResult) -> tuple[str, int]:

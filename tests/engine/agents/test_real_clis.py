@@ -210,6 +210,7 @@ def test_a_providers_refusal_is_a_fault_and_costs_nothing(bench, status, retry_a
     result = bench.take_turn(fail(status, retry_after, message="VERDICT: approve"), role=Role.CHECKER)
 
     assert (result.fault, result.cost_usd, read_review(result).verdict) == (fault, 0, None), result.problem
+    assert result.retry_after == (retry_after and pytest.approx(retry_after, abs=60))
 
 
 SPENT = fail(400, message="You have reached your specified API usage limits. You will regain access on 2027-04-01.")
