@@ -99,5 +99,8 @@ def release_tasks(session: Session, host_id: str) -> None:
 
 
 def wake_queue(session: Session) -> None:
-    """Makes all queued tasks due, so that each can start or update its wait message."""
-    session.exec(update(TaskRow).where(col(TaskRow.queued_at) > 0).values(wake_at=time.time()))
+    """Makes the queued tasks due whose reason to wait has changed. Any pass starts those that can get a slot."""
+    fleet, queued = Fleet.of(session), col(TaskRow.queued_at) > 0
+    for home in session.exec(select(TaskRow.host).where(queued).distinct()).all():
+        outdated = col(TaskRow.host) == home, col(TaskRow.message) != fleet.wait_message(home)
+        session.exec(update(TaskRow).where(queued, *outdated).values(wake_at=time.time()))

@@ -7,7 +7,7 @@ from sqlmodel import select
 
 from singular_engine import control, runs
 from singular_engine.config.settings import Settings
-from singular_engine.host.dispatch import Dispatcher
+from singular_engine.host.dispatch import Dispatcher, next_wake
 from singular_engine.host.recovery import record_outcome
 from singular_engine.model.events import Blocked
 from singular_engine.model.run import Reason, Repo
@@ -94,3 +94,17 @@ def test_a_task_stays_with_its_worktree_until_that_host_is_lost_or_drained(sessi
     assert [each.kind for each in run.history].count("move") == (goes_to == "other")
     hosts.wake_queue(session)
     assert dispatch(session) == {}
+
+
+def test_a_change_of_hosts_wakes_only_the_queued_tasks_whose_reason_has_changed(session):
+    session.add_all((HostRow(id="one", presence="up", slots=1), HostRow(id="two", presence="up", slots=1)))
+    for run_id in ("a1", "a2", "a3"):
+        start(session, run_id)
+    assert "free slot" in runs.load(session, "a3").message
+
+    hosts.drain(session, "one", True)
+    assert next_wake(session) is None
+    hosts.drain(session, "two", True)
+
+    assert dispatch(session) == {}
+    assert "each is drained or gone" in runs.load(session, "a3").message
