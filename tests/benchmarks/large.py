@@ -1,4 +1,4 @@
-"""Large inputs: python -m tests.benchmarks.large [history | worktree | output]"""
+"""Large inputs: python -m tests.benchmarks.large [history | worktree | removal | output]"""
 
 import json
 import subprocess
@@ -10,7 +10,7 @@ from statistics import median
 
 from singular_engine import runs
 from singular_engine.config.settings import Settings
-from singular_engine.host import recovery
+from singular_engine.host import recovery, trash
 from singular_engine.host.queue import JobQueue
 from singular_engine.host.reconciler import Reconciler
 from singular_engine.store.state_folder import StateFolder
@@ -68,6 +68,24 @@ def worktree(count=50_000, rounds=3):
     say(f"A worktree of {count:,} files ready", f"{ours:.2f} s; git worktree add {plain:.2f} s; {ratio:.2f} times")
 
 
+def removal(count=50_000):
+    """What the scheduling thread does for a finished run, and so how long its timers and aborts wait."""
+    with scratch() as folder:
+        for number in range(count):
+            package = folder / f"task/checkouts/work/tree/node_modules/{number // 25}"
+            package.mkdir(parents=True, exist_ok=True)
+            (package / str(number)).write_text("x")
+        began = time.perf_counter()
+        with measured():
+            trash.discard(folder / "trash", trash.disposable(folder / "task"))
+            trash.empty(folder / "trash")
+            waited = time.perf_counter() - began
+        whole = time.perf_counter() - began
+        assert not any(folder.glob("trash/*"))
+    say(f"Removing a checkout of {count:,} files", f"the scheduler waits {waited * 1000:.0f} ms of {whole:.2f} s")
+    assert waited < 0.1, "timers and aborts wait for the removal"
+
+
 def output():
     """Memory is the most that `ps` saw, looking several times a second."""
     for size in (1 << 20, 1 << 30):
@@ -99,6 +117,6 @@ def _watch(process, local):
 
 
 if __name__ == "__main__":
-    for each in (history, worktree, output):
+    for each in (history, worktree, removal, output):
         if sys.argv[1:] in ([], [each.__name__]):
             each()

@@ -46,6 +46,7 @@ def read(folder, failing, report):
     size = (folder / report).stat().st_size >> 20
     figures = f"{cost.clock:.1f} s; CPU {cost.cpu:.1f} s, and {own:.2f} s in the server; at most {peak} MB"
     say(f"{failing:,} failing, {len(result.failures):,} listed, {size} MB in {report}", figures)
+    assert cost.cpu + own < 3 and peak < 150, "the target is 3 s and 150 MB"
 
 
 def main():

@@ -4,7 +4,7 @@
 seconds and never end. Labels come in pairs, the second as soon as the first is answered, so half of them have to wait
 out a whole pacing interval. A time runs from the label's being set to the simulator's storing the comment.
 
-`sizing` and `lock` are in sizing.py, and `flat` is in flat.py. With no name, all but `flat` run.
+`sizing` and `lock` are in sizing.py, and `flat` is in flat.py. With no name, all run.
 """
 
 import queue
@@ -96,3 +96,4 @@ if __name__ == "__main__":
     for each in (load, sizing, lock):
         if sys.argv[1:] in ([], [each.__name__]):
             each()
+    sys.exit(None if sys.argv[1:] else flat())

@@ -133,3 +133,5 @@ def lock():
             own = [each for each in held if by in (None, each["by"])]
             seconds, cpu, count = (sum(each[key] for each in own) / RUNS for key in ("seconds", "cpu", "statements"))
             say(f"  {by or 'in all'}", f"{seconds * 1000:6.0f}{cpu * 1000:10.0f}{count:12.0f}{len(own) / RUNS:8.1f}")
+    held = sum(each["write"]["seconds"] for each in transactions if "write" in each) / RUNS
+    assert held <= 0.1, "the write lock is held for longer than its target"

@@ -24,6 +24,9 @@ def test_passing_refusals_after_a_paid_turn_need_nobody(world):
 
     assert (run.status, run.pr_url, list(run.history.all(Interrupted))) == ("succeeded", world.url_of(world.fix), [])
     assert all(each.hits for each in met)
+    fetches = [each for each in world.traffic if each.path.endswith("/info/refs") and "authorization" in each.headers]
+    refused, served = ({each.headers["authorization"] for each in fetches if each.status == n} for n in (404, 200))
+    assert refused == served  # so each was tried again with the same token
 
 
 def test_a_pull_request_that_keeps_failing_is_given_up_and_a_retry_opens_it(world):
@@ -47,6 +50,18 @@ def test_a_run_whose_pull_request_keeps_failing_can_be_aborted(world):
     fault.release()
 
     assert (world.settle().status, world.fixes) == ("aborted", [])
+
+
+def test_closing_the_issue_ends_the_tries_to_open_its_pull_request(world):
+    issue, fault = until_the_pull_request_fails(world)
+
+    world.github.close(issue)
+    run, tries = world.settle(), fault.hits
+    fault.release()
+    world.quiet()
+
+    assert not run.status.active
+    assert (len(world.github.traffic.matching("POST", world.path("pulls"))), world.fixes) == (tries, [])
 
 
 def test_an_abort_closes_a_pull_request_that_github_opened_despite_its_error(world):
