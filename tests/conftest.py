@@ -1,10 +1,13 @@
-"""The crash tests' seed and summary. They are here because xdist's main process loads no deeper conftest."""
+"""What every test process needs, and the crash tests' summary. xdist's main process loads no deeper conftest."""
 
 import os
 import secrets
+import signal
 
 
 def pytest_configure():
+    # A background job ignores SIGINT, and so would the commands that tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     # xdist starts its workers after this, so they inherit the variable and all use one seed.
     os.environ["CRASH_SEED"] = os.environ.get("CRASH_SEED") or str(secrets.randbelow(1_000_000))
 

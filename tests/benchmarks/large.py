@@ -10,9 +10,10 @@ from statistics import median
 
 from singular_engine import runs
 from singular_engine.config.settings import Settings
-from singular_engine.host import recovery, trash
+from singular_engine.host import trash
 from singular_engine.host.queue import JobQueue
 from singular_engine.host.reconciler import Reconciler
+from singular_engine.store.hosts import has_work
 from singular_engine.store.state_folder import StateFolder
 from singular_engine.store.tables import HostRow
 from tests.benchmarks.history import store_history
@@ -44,7 +45,7 @@ def _one_pass(database, reconciler):
     reconciler._pass(lambda session: None)
     reconciler.tidy()
     with database.read() as session:
-        assert not (recovery.has_work(session) or runs.changed(session, 1))
+        assert not (has_work(session) or runs.changed(session, 1))
     return time.perf_counter() - began
 
 

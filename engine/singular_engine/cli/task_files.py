@@ -17,11 +17,9 @@ from singular_engine.git.program import Git
 from singular_engine.graph import storage
 from singular_engine.graph.storage import TASK_FILE_RUN
 from singular_engine.graph.task_file_run import Cycle, Depth, TaskFileRun, write_snapshot
-from singular_engine.host import cleanup
 from singular_engine.host.context import CommandContext
 from singular_engine.host.local_controls import HostLauncher
 from singular_engine.model.graph import Board
-from singular_engine.sandbox.toolchains.store import ToolchainStore
 from singular_engine.store import ledger
 from singular_engine.store.state_folder import StateFolder
 from singular_engine.store.tables import GraphRow, RunRow
@@ -135,6 +133,9 @@ def approve(context: CommandContext, name: str, as_json: bool) -> None:
 
 
 def collect_garbage(path: Path, of_app: bool, as_json: bool) -> None:
+    from singular_engine.host import cleanup  # these would slow down the other commands
+    from singular_engine.sandbox.toolchains.store import ToolchainStore
+
     context = CommandContext.find(path, of_app)
     freed = cleanup.collect(context.database, context.state.work) if context.has_runs else 0
     if context.has_runs and not context.state.of_the_app:

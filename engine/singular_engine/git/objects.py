@@ -11,7 +11,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from singular_engine.ecosystems.registry import collect
 from singular_engine.git.program import CONFIG, Git, GitError, identity
 from singular_engine.lru import LruCache
 from singular_engine.model.change import FileChange, Overlay
@@ -107,6 +106,8 @@ class Objects:
     def create(self, borrowing: "Objects | None" = None) -> None:
         """Safe to repeat and to race. `borrowing` is a repository whose objects this one may use."""
         if not self.folder.exists():
+            from singular_engine.ecosystems.registry import collect  # slow to load, and most commands only read
+
             self.folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=self.folder.parent) as scratch:
                 draft = Path(scratch, "new.git")

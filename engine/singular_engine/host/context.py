@@ -5,6 +5,7 @@ import os
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from singular_engine import runs
 from singular_engine.config.settings import Settings, load_settings
@@ -17,12 +18,14 @@ from singular_engine.model.events import Made
 from singular_engine.model.receipt import Receipt
 from singular_engine.model.run import RunSpec
 from singular_engine.runs import Run
-from singular_engine.sandbox.bubblewrap import Sandbox
 from singular_engine.store import hosts, ledger
 from singular_engine.store.database import Database
 from singular_engine.store.state_folder import StateFolder
 from singular_engine.store.tables import TaskRow
 from singular_engine.text import cleaned, visible
+
+if TYPE_CHECKING:
+    from singular_engine.sandbox.bubblewrap import Sandbox
 
 
 @dataclass(frozen=True)
@@ -116,7 +119,9 @@ class CommandContext:
             self.require_work(run)
 
     @cached_property
-    def sandbox(self) -> Sandbox:
+    def sandbox(self) -> "Sandbox":
+        from singular_engine.sandbox.bubblewrap import Sandbox  # slow to load, and most commands only read
+
         return Sandbox(self.settings)
 
     def require_sandbox(self) -> None:

@@ -183,7 +183,7 @@ class Host:
                 due = self._reconciler.advance()
                 self._reconciler.tidy()
                 with self._database.read() as session:
-                    (self.idle.clear if recovery.has_work(session) else self.idle.set)()
+                    (self.idle.clear if hosts.has_work(session) else self.idle.set)()
                 wake_at = min(due or recover_at, recover_at)
             select.select([pipe], [], [], max(0, wake_at - time.time()))
             with suppress(BlockingIOError):
@@ -257,5 +257,5 @@ def serve_repository(root: Path, for_one_run: bool = False) -> None:
         host.stop()
         # A command that committed a moment ago saw the lock held, and so started no host of its own.
         with database.read() as session:
-            if not recovery.has_work(session):
+            if not hosts.has_work(session):
                 return

@@ -18,12 +18,11 @@ from singular_engine.git.user_repository import UserRepository, WorkingTree
 from singular_engine.graph.storage import PENDING, TASK_FILE_RUN
 from singular_engine.host import standby
 from singular_engine.host.context import CommandContext
-from singular_engine.host.recovery import has_work
 from singular_engine.model.config import Policy
 from singular_engine.model.events import Stopped
 from singular_engine.model.run import Destination, Reason, RunSpec, Status
 from singular_engine.runs import Run
-from singular_engine.store import search
+from singular_engine.store import hosts, search
 from singular_engine.store.tables import TaskRow
 from singular_engine.text import visible
 from singular_engine.views import terminal
@@ -210,7 +209,7 @@ class HostLauncher:
             standby.dismiss()
             return
         with context.database.read() as session:
-            if not has_work(session):
+            if not hosts.has_work(session):
                 return
         log = context.state.folder / "host.log"
         self._failures += self._host is not None and self._host.returncode != 0

@@ -1,7 +1,7 @@
 """Records the outcomes of attempts, and recovers from a crash, a lost host, a dead job or an internal error."""
 
 from sqlalchemy import bindparam
-from sqlmodel import Session, col, or_, select
+from sqlmodel import Session, select
 
 from singular_engine import runs
 from singular_engine.agents.turn import Cost, unmetered
@@ -22,8 +22,6 @@ MESSAGE = (
     "Internal error. This run is paused. The server's log has the cause. Retry the run once that is fixed, or abort it."
 )
 _OF_HOST = select(AttemptRow).where(AttemptRow.host == bindparam("host"))
-_PENDING = or_(col(TaskRow.wake_at) > 0, col(TaskRow.queued_at) > 0, col(TaskRow.needs_cleanup).is_(True))
-_HAS_WORK = select(or_(select(AttemptRow.id).exists(), select(TaskRow.run_id).where(_PENDING).exists()))
 
 
 def open_attempts(session: Session, host_id: str) -> list[AttemptRow]:
@@ -57,10 +55,6 @@ def release_task(session: Session, attempt_id: str) -> None:
     """For one task whose files are lost. After this attempt, it continues from its checkpoints."""
     if attempt := session.get(AttemptRow, attempt_id):
         session.get_one(TaskRow, (attempt.run_id, attempt.task_id)).host = NOWHERE
-
-
-def has_work(session: Session) -> bool:
-    return bool(session.exec(_HAS_WORK).one())
 
 
 def record_outcome(session: Session, attempt_id: str, outcome: AttemptOutcome) -> TaskRow | None:

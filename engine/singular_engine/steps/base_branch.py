@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from singular_engine.ecosystems.base import text_of
-from singular_engine.gates.edited_tests import lost_in_merge
 from singular_engine.git import transfer
 from singular_engine.git.conflicts import with_their_side
 from singular_engine.git.objects import Tree
@@ -109,6 +108,8 @@ def dropped_tests(
     attempt: Attempt, changed: Sequence[str], result: Tree, is_test: Callable[[str], bool]
 ) -> tuple[Finding, ...]:
     """The other proofs start from the base's side of each conflict, so they cannot miss what only the branch had."""
+    from singular_engine.gates.edited_tests import lost_in_merge  # large, and `singular gate run` does not need it
+
     objects, merge = attempt.context.workspace.objects, attempt.history.need(Prepared).merge
     if not (merge and merge.conflicts and (fork_point := objects.fork_point(merge.head, merge.tip))):
         return ()

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from sqlalchemy import bindparam
-from sqlmodel import Session, col, select, update
+from sqlmodel import Session, col, or_, select, update
 
 from singular_engine.errors import NotFoundError
 from singular_engine.model.host import Presence
@@ -21,6 +21,8 @@ NOWHERE = ""
 
 _HOSTS, _BUSY = select(HostRow).order_by(col(HostRow.id)), select(AttemptRow.host)
 _LEADS = select(HostRow.leads).where(HostRow.id == bindparam("host"))
+_PENDING = or_(col(TaskRow.wake_at) > 0, col(TaskRow.queued_at) > 0, col(TaskRow.needs_cleanup).is_(True))
+_HAS_WORK = select(or_(select(AttemptRow.id).exists(), select(TaskRow.run_id).where(_PENDING).exists()))
 
 
 @dataclass
@@ -84,6 +86,10 @@ def presence(host: HostRow, now: float) -> Presence:
 
 def leads(session: Session, host_id: str) -> bool:
     return bool(session.exec(_LEADS, params={"host": host_id}).first())
+
+
+def has_work(session: Session) -> bool:
+    return bool(session.exec(_HAS_WORK).one())
 
 
 def drain(session: Session, host_id: str, draining: bool) -> None:

@@ -106,8 +106,12 @@ def by_last_change(
 
 
 def count(session: Session, wanted: Filter, statuses: Collection[Status]) -> int:
-    query = select(func.count()).where(col(RunRow.status).in_(statuses), *_conditions(session, wanted))
-    return session.scalar(query) or 0
+    every, conditions = select(func.count()).select_from(RunRow), _conditions(session, wanted)
+    if conditions or not {*FINISHED} <= {*statuses}:
+        return session.scalar(every.where(col(RunRow.status).in_(statuses), *conditions)) or 0
+    # Nearly all runs have ended, and SQLite counts a whole table without reading its rows.
+    others = every.where(col(RunRow.status).in_(sorted({*Status} - {*statuses})))
+    return (session.scalar(every) or 0) - (session.scalar(others) or 0)
 
 
 def needing_attention(session: Session, wanted: Filter) -> list[int]:

@@ -38,9 +38,7 @@ def start(tmp_path):
         started.append(subprocess.Popen((*SINGULAR, "demo", *arguments), env=env, text=True, **pipes))
         return started[-1]
 
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits an ignored SIGINT
     yield demo
-    signal.signal(signal.SIGINT, before)
     for process in started:
         with process:
             process.terminate()

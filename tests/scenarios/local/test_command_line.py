@@ -25,9 +25,7 @@ def project(local):
     local.script(maker=[writes(FIX)])
     local.recipe("quick", checker=None)
     local.commit(SHELL_PROJECT)
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job hands down an ignored one
     yield
-    signal.signal(signal.SIGINT, before)
     for run in listed(local):  # a test that fails halfway must leave no agent and no host behind
         if run["status"] in ("queued", "running", "verifying", "checking"):
             local.singular("abort", run["id"])

@@ -67,6 +67,7 @@ _TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
     auto_reload=False,
+    optimized=False,  # it slows each page's first request, and gains nothing here
 )
 _TEMPLATES.filters |= {each.__name__: each for each in (money, span, ago, utc, date, timestamp, counted, visible)}
 _TEMPLATES.filters["abridged"] = abridged
