@@ -10,6 +10,7 @@ from sqlmodel import Field, Session, SQLModel
 from singular_bot.github import payloads
 from singular_bot.github.payloads import Event
 from singular_bot.intake.outcome import DeliveryState, Outcome
+from singular_engine.store.tables import partial_index
 from singular_engine.text import visible
 
 _LONGEST = 200
@@ -63,7 +64,7 @@ class DeliveryRow(SQLModel, table=True):
     __tablename__ = "deliveries"
     __table_args__ = (
         Index("ix_deliveries_state", "state", "number"),
-        Index("ix_deliveries_issue", "issue", "state", "number", sqlite_where=_OF_ISSUE, postgresql_where=_OF_ISSUE),
+        partial_index("ix_deliveries_issue", "issue", "state", "number", where=_OF_ISSUE),
     )
 
     number: int | None = Field(default=None, primary_key=True, sa_type=_SERIAL)  # in order of arrival

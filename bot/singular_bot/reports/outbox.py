@@ -6,11 +6,12 @@ from functools import cache
 from typing import Any
 
 from pydantic import TypeAdapter
-from sqlalchemy import JSON, BigInteger, Column, Float, Index, bindparam, false, text
+from sqlalchemy import JSON, BigInteger, Column, Float, bindparam, false, text
 from sqlmodel import Field, Session, SQLModel, col, select, update
 
 from singular_bot.reports.writes import PutPull, UpdatePull, Write
 from singular_engine.model.run import Repo
+from singular_engine.store.tables import partial_index
 
 NOT_RESUMED = ("pull", "review", "re-run")  # the kinds of write that only a person repeats
 _REFUSED = text("error IS NOT NULL")
@@ -25,7 +26,7 @@ class Priority(IntEnum):
 
 class OutboxRow(SQLModel, table=True):
     __tablename__ = "outbox"
-    __table_args__ = (Index("ix_outbox_refused", "number", sqlite_where=_REFUSED, postgresql_where=_REFUSED),)
+    __table_args__ = (partial_index("ix_outbox_refused", "number", where=_REFUSED),)
 
     number: int | None = Field(default=None, primary_key=True)
     key: str = Field(unique=True)

@@ -2,10 +2,21 @@
 
 from typing import Any
 
-from sqlalchemy import JSON, BigInteger, Column, Index, false, text
+from sqlalchemy import JSON, BigInteger, Column, Connection, Index, TextClause, event, false, text
 from sqlmodel import Field, SQLModel
 
 _UNPUBLISHED = text("finalization_error IS NOT NULL")
+
+
+def partial_index(name: str, *columns: str, where: TextClause) -> Index:
+    """The option `postgresql_where` would load that dialect into every command, which takes 40 ms and 3 MB."""
+    index = Index(name, *columns)
+
+    @event.listens_for(index, "before_create")
+    def restrict(_index: Index, connection: Connection, **_more: object) -> None:
+        index.dialect_options[connection.dialect.name]["where"] = where
+
+    return index
 
 
 class RunRow(SQLModel, table=True):
@@ -20,7 +31,7 @@ class RunRow(SQLModel, table=True):
         Index("ix_runs_by_repo", "repo", "number", "status", "kind"),
         Index("ix_runs_by_day", "created_at", "repo_key", "status", "reason"),
         Index("ix_runs_by_update", "status", "updated_at", "number", "kind", "repo", "keywords"),
-        Index("ix_runs_unpublished", "created_at", sqlite_where=_UNPUBLISHED, postgresql_where=_UNPUBLISHED),
+        partial_index("ix_runs_unpublished", "created_at", where=_UNPUBLISHED),
     )
 
     number: int | None = Field(default=None, primary_key=True)  # orders runs; never shown

@@ -55,6 +55,8 @@ def test_a_database_has_exactly_the_tables(tmp_path, series):
         ours["compare_server_default"] = True
 
         assert compare_metadata(MigrationContext.configure(connection, opts=ours), SQLModel.metadata) == []
+        partial = "SELECT name FROM sqlite_master WHERE type = 'index' AND sql LIKE '% WHERE % IS NOT NULL'"
+        assert len(connection.exec_driver_sql(partial).all()) == 3
 
 
 @pytest.mark.parametrize("enterprise", [False, True])

@@ -65,6 +65,7 @@ def test_the_migrations_and_a_new_database_have_exactly_the_models_tables(connec
 
     with connect().engine.connect() as connection:
         differences = compare_metadata(MigrationContext.configure(connection), SQLModel.metadata)
+        assert connection.scalar(sql("SELECT count(*) FROM pg_index WHERE indpred IS NOT NULL")) == 3
     assert sorted((kind, table.name) for kind, table in differences) == [
         ("remove_table", "app_version"),
         ("remove_table", "engine_version"),
