@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shutil
+from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -24,6 +25,7 @@ _DEPENDENCIES = re.compile(
 )
 _LFS_POINTER = r"^version https://git-lfs\.github\.com/spec/v1$"
 _POINTER_BYTES = 1024
+_MAX_NAMED = 5  # new files in one installed folder
 
 
 @dataclass(frozen=True)
@@ -127,7 +129,8 @@ class Checkout:
     def added_to_install(self) -> list[str]:
         """New files in the folders that the install made, apart from those of dependencies. None is ever committed."""
         stamps = install.stamps if (install := self.install()) else {}
-        parents = installed.expected(top for top in installed.outermost(stamps) if not stamps[f"tree/{top}"])
+        folders = [f"{top}/" for top in installed.outermost(stamps)]  # a file may have become a folder
+        parents = installed.expected(top.removesuffix("/") for top in folders)
 
         def enter(path: str) -> bool:
             return (path in parents or path in stamps) and path != "home" and not _DEPENDENCIES.search(path)
@@ -137,7 +140,10 @@ class Checkout:
             for path, is_folder, _ in installed.walk(self.root, enter):
                 if path not in stamps and path.rpartition("/")[0] in stamps and not path.endswith("/__pycache__"):
                     added.append(path.removeprefix("tree/") + "/" * is_folder)
-        return sorted(added)
+        # A build adds many, which would push everything else out of the receipt's list.
+        tops = Counter(next(top for top in folders if path.startswith(top)) for path in added)
+        crowded = tuple(top for top, count in tops.items() if count > _MAX_NAMED)
+        return sorted((*crowded, *(path for path in added if not path.startswith(crowded))))
 
     def changed_files(self, commit: str, listed: bytes) -> list[bytes]:
         """Of the files that git lists as modified, those that are. It also lists some for their line endings alone."""

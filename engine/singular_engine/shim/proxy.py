@@ -50,7 +50,7 @@ class Proxy:
 
     @property
     def retry_after(self) -> float | None:
-        """What is left of a long wait that the model's API asked for."""
+        """What is left of a long wait that the model's API asked for in its latest reply."""
         return round(left, 3) if (left := self._retry_at - time.monotonic()) > 0 else None
 
     def accept(self, listener: socket.socket, port: int) -> bool:
@@ -143,11 +143,10 @@ class Proxy:
     def _without_long_waits(self, reply: Head) -> Head:
         """Drops a long Retry-After, on which a CLI would sleep in its slot. Without it the CLI exits, and we wait."""
         waits = [_seconds(value) / unit for name, unit in _WAIT_HEADERS.items() for value in reply.values(name)]
-        if all(each <= _LONGEST_WAIT for each in waits):
-            return reply
-        if known := [each for each in waits if each < _UNREADABLE]:
-            self._retry_at = time.monotonic() + max(known)
-        return reply.without(*_WAIT_HEADERS)
+        self._retry_at = time.monotonic() + max(
+            (each for each in waits if _LONGEST_WAIT < each < _UNREADABLE), default=0
+        )
+        return reply if all(each <= _LONGEST_WAIT for each in waits) else reply.without(*_WAIT_HEADERS)
 
     def _resolve(self, host: str, port: int, via: SplitResult | None) -> list[str]:
         private = self._network.private

@@ -6,7 +6,6 @@ from types import SimpleNamespace
 import pytest
 
 from singular_bot.triggers.ci.coalescing import FREE_READS, NEXT_STAGE_SECONDS, STAGED_READS, CheckResult, CommitChecks
-from singular_bot.triggers.decisions.actions import ignore
 from singular_bot.triggers.decisions.checks import Interest
 
 JOBS = 250
@@ -81,16 +80,45 @@ def test_with_repairs_off_no_pull_requests_are_listed(inline_bot, github, repo):
     assert github.traffic.matching("GET", "*/pulls*") == []
 
 
-def test_a_job_that_ends_just_before_the_next_is_created_costs_no_read():
-    checks, interest = CommitChecks(), Interest(polled=True)
-    one, two = (CheckResult("sha", id, f"job {id}", "success", failed=False) for id in (1, 2))
-    checks.note_read(SimpleNamespace(running={1: one.name}, failing={"lint"}, checks=[]), now=1000)
+def in_stages(running):
+    """A commit's checks after several reads, the last at the time 1000."""
+    checks = CommitChecks()
+    checks.note_read(SimpleNamespace(running={running.id: running.name}, failing=set(), checks=[]), now=1000)
     for number in range(STAGED_READS):
-        checks.note_decision(f"earlier {number}", one, None, now=1000)
+        checks.note_decision(f"earlier {number}", running, None, now=1000)
+    return checks
+
+
+def test_a_job_that_ends_just_before_the_next_is_created_costs_no_read():
+    one, two = (CheckResult("sha", id, f"job {id}", "success", failed=False) for id in (1, 2))
+    checks, interest = in_stages(one), Interest(polled=True)
 
     assert checks.coalesce("one", one, interest, now=1001).wait_seconds == NEXT_STAGE_SECONDS
     checks.note_start(2)
     checks.note_start(1)  # it is late
-    assert checks.coalesce("one", one, interest, now=1006) == ignore("other checks are running")
+    assert checks.coalesce("one", one, interest, now=1006).wait_seconds == NEXT_STAGE_SECONDS
     assert checks.coalesce("two", two, interest, now=1010).wait_seconds == NEXT_STAGE_SECONDS
     assert checks.coalesce("two", two, interest, now=1015) is None
+
+
+def test_a_job_that_never_ends_delays_the_read_of_the_others_by_a_minute():
+    test, interest = CheckResult("sha", 1, "test", "success", failed=False), Interest(watched=True)
+    checks = in_stages(test)
+    checks.note_start(2)  # a deploy that waits for approval
+
+    assert [checks.coalesce("test", test, interest, now).wait_seconds for now in (1001, 1060)] == [5, 5]
+    assert checks.coalesce("test", test, interest, now=1062) is None
+
+
+@pytest.mark.parametrize("polled_by_itself", [False, True])
+def test_a_status_that_fails_again_after_a_rerun_is_read_again(polled_by_itself):
+    failed, interest = CheckResult("sha", "e2e", "e2e", "failure", failed=True), Interest()
+    checks = in_stages(failed)
+    listed = SimpleNamespace(id="e2e", conclusion="failure", finished=True, failed=True)
+    checks.note_decision("first", failed, SimpleNamespace(failed=True, checks=[listed]), now=1001)
+    if polled_by_itself:
+        assert checks.coalesce("first", failed, None, now=1002) is None
+    checks.note_read(SimpleNamespace(running={"e2e": "e2e"}, failing=set(), checks=[]), now=1002)
+
+    assert checks.coalesce("second", failed, interest, now=1010).wait_seconds == NEXT_STAGE_SECONDS
+    assert checks.coalesce("second", failed, interest, now=1015) is None

@@ -268,6 +268,14 @@ def test_the_key_goes_nowhere_but_the_models_api(machine, serve):
     assert server.requests == []
 
 
+@pytest.mark.parametrize(("waits", "told"), [((5, 3600), 3600), ((3600, 5), None)])
+def test_the_host_learns_the_long_wait_of_the_latest_reply(machine, serve, waits, told):
+    replies = iter(waits)
+    server = serve(lambda request: request.wfile.write(b"HTTP/1.1 429 No\r\nRetry-After: %d\r\n\r\n" % next(replies)))
+
+    assert machine.run(**call_model(server, "/[1-2]")).ended.retry_after == (told and pytest.approx(told, abs=60))
+
+
 def test_a_model_cannot_put_a_command_to_sleep_for_long(machine, serve):
     waits = [b"Retry-After: 5", b"Retry-After: 3600", b"retry-after-ms: 90000", b"Retry-After: Fri, 1 Jan 2100"]
 

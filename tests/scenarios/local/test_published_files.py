@@ -48,14 +48,16 @@ def test_files_that_cannot_be_committed_go_back_to_the_maker_and_are_never_store
 
 def test_a_file_in_a_folder_that_the_install_made_is_listed_as_left_out(local):
     local.commit({**SHELL_PROJECT, "src/a": ""})
-    local.configure(prewarm="mkdir -p src/gen/old node_modules; touch src/gen/old/a node_modules/a")
+    local.configure(prewarm="mkdir -p src/gen/old node_modules out; touch src/gen/old/a node_modules/a stamp")
     new = "mkdir src/gen/new src/gen/__pycache__; touch src/gen/old/mine src/gen/new/a node_modules/b src/b"
-    local.script(maker=[turn(f"echo 42 > answer; {new}")])
+    local.script(
+        maker=[turn(f"echo 42 > answer; {new}; rm stamp; mkdir stamp; touch stamp/a; cd out; touch $(seq 300)")]
+    )
 
     run = local.run()
 
     assert local.git("diff", "--name-only", "main", run["branch"]).split() == ["answer", "src/b"]
-    assert run["receipt"]["leftOut"] == ["src/gen/new/", "src/gen/old/mine"]
+    assert run["receipt"]["leftOut"] == ["out/", "src/gen/new/", "src/gen/old/mine", "stamp/a"]
 
 
 def test_20000_new_files_go_back_to_the_maker(local):

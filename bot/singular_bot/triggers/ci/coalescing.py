@@ -56,6 +56,8 @@ class CommitChecks:
     _held: dict[str, bool] = field(default_factory=dict)  # postponed deliveries, and whether their check failed
     _covered: set[str] = field(default_factory=set)  # postponed deliveries that another has decided for
     _decided_at: float = 0
+    _reported_at: float = 0
+    _watcher: str | None = None  # a postponed delivery that reads the checks if a started job keeps the others waiting
 
     def note_start(self, check: CheckId) -> None:
         """Only a read shows whether a job counts. So an ordinary commit does not wait for one that it has not read."""
@@ -64,6 +66,10 @@ class CommitChecks:
 
     def coalesce(self, guid: str, result: CheckResult, interest: Interest | None, now: float) -> Decision | None:
         """Notes an event. Returns what to do instead of reading the checks, or None if it needs its own decision."""
+        if guid in self._deciders:  # it has been noted, and its check may have been started again since
+            return None
+        self._watcher = None if guid == self._watcher else self._watcher
+        self._reported_at = self._reported_at if guid in self._held else now
         was_running, was_failing = self._running.pop(result.id, None) is not None, result.name in self._failing
         was_awaited = was_running or result.id in self._started
         self._started.discard(result.id)
@@ -75,7 +81,7 @@ class CommitChecks:
             self._failing.add(result.name)
 
         running, fresh = set(self._running.values()), now - self._read_at < TRUSTED_SECONDS
-        if interest is None or guid in self._deciders:
+        if interest is None:
             return None
         ends_a_wait = any(result.name in jobs and running.isdisjoint(jobs) for jobs in interest.jobs)
         ends_failure = was_failing and not self._failing
@@ -88,10 +94,13 @@ class CommitChecks:
         if guid in self._covered or (fresh and (result.id, result.conclusion) in self._decided):
             return ignore("this result has been read already")
         if fresh and (interest.polled or not result.failed) and not (ends_a_wait or ends_failure):
-            if running or self._started:
+            if running or (self._started and self._watcher):
                 return ignore("other checks are running")
             if self._failing and not (interest.polled or interest.watched):
                 return ignore("other checks still fail")
+            if self._started and now - self._reported_at < LONGEST_GAP_SECONDS:  # it may not count, and never end
+                self._watcher, self._held[guid] = guid, result.failed
+                return wait("other checks are running", NEXT_STAGE_SECONDS)
         if (left := self._next_read_at - now) <= 0:
             return None
         self._held[guid] = result.failed
@@ -102,6 +111,7 @@ class CommitChecks:
         self._failing, self._read_at = results.failing, now
         self._reported &= results.running.keys()
         self._started.clear()
+        self._decided = {each for each in self._decided if each[0] not in results.running}  # a status keeps its id
         self._finished |= {each.id for each in results.checks if each.finished}
 
     def note_decision(self, guid: str, result: CheckResult, results: Results | None, now: float) -> None:
