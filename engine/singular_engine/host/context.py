@@ -1,4 +1,9 @@
-"""The state that a command works on: a local repository's, or the App's."""
+"""The state that a command works on: a local repository's, or the App's.
+
+The database and the sandbox are slow to load, and some commands need only one. So each is imported where it is used.
+"""
+
+from __future__ import annotations
 
 import getpass
 import os
@@ -7,25 +12,21 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from singular_engine import runs
 from singular_engine.config.settings import Settings, load_settings
 from singular_engine.errors import ConfigurationError, NotFoundError, RefusedError
 from singular_engine.git.program import Git
 from singular_engine.git.user_repository import UserRepository
 from singular_engine.git.workspace import Workspace, task_folder
-from singular_engine.graph.storage import TASK_FILE_RUN
 from singular_engine.model.events import Made
 from singular_engine.model.receipt import Receipt
 from singular_engine.model.run import RunSpec
-from singular_engine.runs import Run
-from singular_engine.store import hosts, ledger
-from singular_engine.store.database import Database
 from singular_engine.store.state_folder import StateFolder
-from singular_engine.store.tables import TaskRow
 from singular_engine.text import cleaned, visible
 
 if TYPE_CHECKING:
+    from singular_engine.runs import Run
     from singular_engine.sandbox.bubblewrap import Sandbox
+    from singular_engine.store.database import Database
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class CommandContext:
     repository: UserRepository | None  # None for the App
 
     @classmethod
-    def find(cls, path: Path, of_app: bool = False) -> "CommandContext":
+    def find(cls, path: Path, of_app: bool = False) -> CommandContext:
         settings = load_settings(Settings)
         if of_app:
             return cls(settings, StateFolder.of_app(settings.home, settings), None)
@@ -53,12 +54,16 @@ class CommandContext:
 
     @property
     def hosted(self) -> bool:
+        from singular_engine.store import hosts
+
         if not self.state.shared:
             return self.state.hosted()
         with self.database.read() as session:
             return bool(hosts.running(session))
 
     def wake(self) -> None:
+        from singular_engine.store import hosts
+
         self.state.wake()
         self.database.announce(hosts.WORK)
 
@@ -77,6 +82,9 @@ class CommandContext:
 
     def load(self, run_id: str) -> Run:
         """`RUN/TASK` is one task of a planned run, and a task's id alone is one of the repository's own."""
+        from singular_engine import runs
+        from singular_engine.graph.storage import TASK_FILE_RUN
+
         if not self.has_runs:
             raise NotFoundError(f"There is no run {run_id!r}, nor any other, in {self.state.folder}.")
         if run_id.upper().startswith(("TASK-", "MERGE-", "PLAN-")):
@@ -87,6 +95,8 @@ class CommandContext:
 
     def load_change(self, run_id: str) -> tuple[Run, RunSpec, Receipt]:
         """Loads a run that has made a change."""
+        from singular_engine.graph.storage import TASK_FILE_RUN
+
         run = self.load(run_id)
         if run.spec and run.receipt:
             return run, run.spec, run.receipt
@@ -103,6 +113,8 @@ class CommandContext:
 
     def require_work(self, run: Run) -> None:
         """Raises unless the run's commits are on this host's disk."""
+        from singular_engine.store.tables import TaskRow
+
         if self.workspace(run).objects.folder.exists():
             return
         remedy = "Put the repository and SINGULAR_HOME back where they were when it ran, or start a new run."
@@ -113,14 +125,16 @@ class CommandContext:
         raise NotFoundError(f"The work of run {run.id} is not in {self.state.work}. {remedy}")
 
     def require_resumable(self, run: Run) -> None:
+        from singular_engine.store import ledger
+
         with self.database.read() as session:
             saved = ledger.has_checkpoint(session, run.id, run.history.need(Made).commit)
         if not saved or (self.repository and self.repository.repo.name != run.repo.name):  # or it has been moved
             self.require_work(run)
 
     @cached_property
-    def sandbox(self) -> "Sandbox":
-        from singular_engine.sandbox.bubblewrap import Sandbox  # slow to load, and most commands only read
+    def sandbox(self) -> Sandbox:
+        from singular_engine.sandbox.bubblewrap import Sandbox
 
         return Sandbox(self.settings)
 

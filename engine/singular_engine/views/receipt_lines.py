@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import takewhile
+from typing import TYPE_CHECKING
 
 from singular_engine.model.agent import Verdict
 from singular_engine.model.events import FollowedUp
@@ -10,9 +11,11 @@ from singular_engine.model.gate import Counts, GateOutcome
 from singular_engine.model.receipt import GateSummary, Receipt
 from singular_engine.policy.history import History
 from singular_engine.policy.receipt import receipt as receipt_of
-from singular_engine.runs import Run
 from singular_engine.text import counted
 from singular_engine.views.reasons import Tone
+
+if TYPE_CHECKING:
+    from singular_engine.runs import Run
 
 _OUTCOMES = {  # as a verb, and as a colour
     GateOutcome.PASSED: ("passed", "green"),
@@ -71,7 +74,7 @@ def findings(receipt: Receipt) -> Iterator[Line]:
         yield Line("Diff", f"{found} in a search for silenced checks, special cases and hidden errors. {limit}")
 
 
-def highlights(run: Run) -> Iterator[Line]:
+def highlights(run: "Run") -> Iterator[Line]:
     """The proofs in fewer lines, for a comment. A follow-up that has changed nothing has proved nothing."""
     receipt = run.receipt
     if receipt is None or not run.history.candidate:
@@ -141,7 +144,7 @@ def spent(receipt: Receipt) -> Line:
     return Line("Spent", f"{counted(receipt.turns, 'turn')}, {about}${receipt.cost_usd:.2f}")
 
 
-def _first_receipt(run: Run) -> Receipt | None:
+def _first_receipt(run: "Run") -> Receipt | None:
     """The first round's. A follow-up starts with a passing gate, which must not hide the original failure."""
     first_round = takewhile(lambda event: not isinstance(event, FollowedUp), run.history)
     return receipt_of(run.spec, History(tuple(first_round))) if run.spec else None
