@@ -110,15 +110,45 @@ def test_a_job_that_never_ends_delays_the_read_of_the_others_by_a_minute():
     assert checks.coalesce("test", test, interest, now=1062) is None
 
 
+def test_a_job_that_never_ends_does_not_hide_the_last_result_after_another_read():
+    lint, test, docs = (CheckResult("sha", id, name, "success", False) for id, name in enumerate(("a", "test", "b"), 1))
+    checks, interest = in_stages(lint), Interest(jobs=(frozenset({"test"}),), watched=True)
+    for each in (test, docs):
+        checks.note_start(each.id)
+    assert checks.coalesce("lint", lint, interest, now=1001).wait_seconds == NEXT_STAGE_SECONDS
+    assert checks.coalesce("test", test, interest, now=1002) is None
+    read = SimpleNamespace(running={docs.id: docs.name}, failing=set(), failed=False, checks=[])
+    checks.note_read(read, now=1002)
+    checks.note_decision("test", test, read, now=1002)
+    checks.note_start(4)
+
+    assert checks.coalesce("docs", docs, interest, now=1004).wait_seconds == NEXT_STAGE_SECONDS
+    assert checks.coalesce("docs", docs, interest, now=1070) is None
+
+
+def test_a_check_that_fails_passes_and_fails_again_starts_a_run(inline_bot, github, repo):
+    slow, check = github.start_job(repo, "slow"), github.report_check(repo, "e2e", "failure")
+    inline_bot.deliver_events()
+    github.conclude(check, "success")
+    inline_bot.deliver_events()
+    github.finish_job(slow)
+    assert inline_bot.deliver_events() == []
+    github.wait_for(lambda: not (inline_bot.deliver_events() or inline_bot.postponed))
+
+    github.conclude(check, "failure")
+
+    assert len(github.wait_for(inline_bot.deliver_events)) == 1
+
+
 @pytest.mark.parametrize("polled_by_itself", [False, True])
-def test_a_status_that_fails_again_after_a_rerun_is_read_again(polled_by_itself):
-    failed, interest = CheckResult("sha", "e2e", "e2e", "failure", failed=True), Interest()
+def test_a_check_that_fails_again_after_a_rerun_is_read_again(polled_by_itself):
+    failed, interest = CheckResult("sha", 1, "e2e", "failure", failed=True), Interest()
     checks = in_stages(failed)
-    listed = SimpleNamespace(id="e2e", conclusion="failure", finished=True, failed=True)
+    listed = SimpleNamespace(id=1, conclusion="failure", finished=True, failed=True)
     checks.note_decision("first", failed, SimpleNamespace(failed=True, checks=[listed]), now=1001)
     if polled_by_itself:
         assert checks.coalesce("first", failed, None, now=1002) is None
-    checks.note_read(SimpleNamespace(running={"e2e": "e2e"}, failing=set(), checks=[]), now=1002)
+    checks.note_read(SimpleNamespace(running={1: "e2e"}, failing=set(), checks=[]), now=1002)
 
     assert checks.coalesce("second", failed, interest, now=1010).wait_seconds == NEXT_STAGE_SECONDS
     assert checks.coalesce("second", failed, interest, now=1015) is None

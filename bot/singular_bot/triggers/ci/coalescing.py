@@ -51,7 +51,7 @@ class CommitChecks:
     _failing: set[str] = field(default_factory=set)
     _read_at: float = 0
     _reported: set[CheckId] = field(default_factory=set)  # GitHub's list can lag behind its events
-    _decided: set[tuple[CheckId, str | None]] = field(default_factory=set)  # results that a decision has seen
+    _decided: dict[CheckId, str | None] = field(default_factory=dict)  # the conclusions that a decision has seen
     _deciders: set[str] = field(default_factory=set)  # deliveries that may come back to finish their decision
     _held: dict[str, bool] = field(default_factory=dict)  # postponed deliveries, and whether their check failed
     _covered: set[str] = field(default_factory=set)  # postponed deliveries that another has decided for
@@ -68,7 +68,10 @@ class CommitChecks:
         """Notes an event. Returns what to do instead of reading the checks, or None if it needs its own decision."""
         if guid in self._deciders:  # it has been noted, and its check may have been started again since
             return None
-        self._watcher = None if guid == self._watcher else self._watcher
+        if guid == self._watcher or self._watcher in self._covered:
+            self._watcher = None
+        if self._decided.get(result.id) != result.conclusion:  # an App can change a check's result, and change it back
+            self._decided.pop(result.id, None)
         self._reported_at = self._reported_at if guid in self._held else now
         was_running, was_failing = self._running.pop(result.id, None) is not None, result.name in self._failing
         was_awaited = was_running or result.id in self._started
@@ -91,7 +94,7 @@ class CommitChecks:
         if is_last and not (ends_a_wait or ends_failure):
             self._held[guid] = result.failed
             return wait("another job may be about to start", NEXT_STAGE_SECONDS)
-        if guid in self._covered or (fresh and (result.id, result.conclusion) in self._decided):
+        if guid in self._covered or (fresh and result.id in self._decided):
             return ignore("this result has been read already")
         if fresh and (interest.polled or not result.failed) and not (ends_a_wait or ends_failure):
             if running or (self._started and self._watcher):
@@ -111,7 +114,7 @@ class CommitChecks:
         self._failing, self._read_at = results.failing, now
         self._reported &= results.running.keys()
         self._started.clear()
-        self._decided = {each for each in self._decided if each[0] not in results.running}  # a status keeps its id
+        self._decided = {id: seen for id, seen in self._decided.items() if id not in results.running}  # run again
         self._finished |= {each.id for each in results.checks if each.finished}
 
     def note_decision(self, guid: str, result: CheckResult, results: Results | None, now: float) -> None:
@@ -123,7 +126,7 @@ class CommitChecks:
         self._covered |= {each for each, failed in self._held.items() if failed in kinds}
         self._held = {each: failed for each, failed in self._held.items() if failed not in kinds}
         listed = results.checks if results else ()
-        self._decided |= {(each.id, each.conclusion) for each in listed if each.finished and each.failed in kinds}
+        self._decided |= {each.id: each.conclusion for each in listed if each.finished and each.failed in kinds}
 
     @property
     def _next_read_at(self) -> float:
