@@ -5,7 +5,7 @@ import json
 import os
 import re
 import shutil
-from collections import Counter
+from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -129,21 +129,23 @@ class Checkout:
     def added_to_install(self) -> list[str]:
         """New files in the folders that the install made, apart from those of dependencies. None is ever committed."""
         stamps = install.stamps if (install := self.install()) else {}
-        folders = [f"{top}/" for top in installed.outermost(stamps)]  # a file may have become a folder
-        parents = installed.expected(top.removesuffix("/") for top in folders)
+        parents = installed.expected(installed.outermost(stamps))
 
         def enter(path: str) -> bool:
-            return (path in parents or path in stamps) and path != "home" and not _DEPENDENCIES.search(path)
+            in_tree = path.partition("/")[0] == "tree"
+            return in_tree and (path in parents or path in stamps) and not _DEPENDENCIES.search(path)
 
-        added = []
+        added: defaultdict[str, list[str]] = defaultdict(list)  # by the outermost installed folder
         with suppress(OSError):
             for path, is_folder, _ in installed.walk(self.root, enter):
-                if path not in stamps and path.rpartition("/")[0] in stamps and not path.endswith("/__pycache__"):
-                    added.append(path.removeprefix("tree/") + "/" * is_folder)
+                top = path
+                while (parent := top.rpartition("/")[0]) in stamps:
+                    top = parent
+                if top != path and path not in stamps and not path.endswith("/__pycache__"):
+                    added[f"{top}/"].append(path + "/" * is_folder)
         # A build adds many, which would push everything else out of the receipt's list.
-        tops = Counter(next(top for top in folders if path.startswith(top)) for path in added)
-        crowded = tuple(top for top, count in tops.items() if count > _MAX_NAMED)
-        return sorted((*crowded, *(path for path in added if not path.startswith(crowded))))
+        named = (paths if len(paths) <= _MAX_NAMED else [top] for top, paths in added.items())
+        return sorted(path.removeprefix("tree/") for paths in named for path in paths)
 
     def changed_files(self, commit: str, listed: bytes) -> list[bytes]:
         """Of the files that git lists as modified, those that are. It also lists some for their line endings alone."""

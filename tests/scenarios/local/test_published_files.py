@@ -60,6 +60,18 @@ def test_a_file_in_a_folder_that_the_install_made_is_listed_as_left_out(local):
     assert run["receipt"]["leftOut"] == ["out/", "src/gen/new/", "src/gen/old/mine", "stamp/a"]
 
 
+def test_a_build_beside_the_tree_is_neither_published_nor_listed(local):
+    local.env["SINGULAR_SANDBOX"] = "none"
+    local.commit(SHELL_PROJECT)
+    local.configure(prewarm="mkdir -p ../build; touch ../build/a")
+    local.script(maker=[turn("echo 42 > answer; touch ../build/b")])
+
+    run = local.run()
+
+    assert (run.outcome, run["receipt"]["leftOut"]) == (("succeeded", None), [])
+    assert local.git("diff", "--name-only", "main", run["branch"]) == "answer"
+
+
 def test_20000_new_files_go_back_to_the_maker(local):
     local.commit(SHELL_PROJECT)
     many = "echo 42 > answer; mkdir dump; cd dump; seq 20000 | xargs touch"
@@ -69,4 +81,7 @@ def test_20000_new_files_go_back_to_the_maker(local):
 
     assert "20,001 files are changed, and the limit is 5,000" in local.prompts(run)[1]
     assert "dump/: 20,000 files" in local.prompts(run)[1]
+    [repository] = local.home.glob("work/*/runs/*/*/repo.git")
+    sizes = local.git("cat-file", "--batch-all-objects", "--batch-check=%(objectsize)", cwd=repository)
+    assert max(map(int, sizes.split())) < 10_000  # the tree of that folder would be larger
     assert local.git("diff", "--name-only", "main", run["branch"]) == "answer"
