@@ -12,8 +12,9 @@ from singular_engine.git.objects import Objects
 from singular_engine.git.program import Git
 from singular_engine.host.cleanup import MAX_FETCHES
 from singular_engine.policy.budget import DAY
+from singular_engine.store.hosts import NOWHERE
 from singular_engine.store.state_folder import StateFolder
-from singular_engine.store.tables import CheckpointRow, LogRow
+from singular_engine.store.tables import CheckpointRow, HostRow, LogRow, TaskRow
 from tests.support import runner
 from tests.support.world import FIX, Service, World, held
 
@@ -70,6 +71,25 @@ def test_files_expire_first_and_then_rows_and_a_run_that_waits_can_still_be_appr
         with service.database.read() as session:
             keys = session.exec(select(SQLModel.metadata.tables["outbox"].c.key)).all()
         assert all(":label:" in key for key in keys)
+
+
+def test_a_lost_host_is_forgotten_when_its_work_would_have_expired(tmp_path):
+    with Service(tmp_path) as service:
+        world = World(service)
+        world.create()
+        world.label_issue()
+        world.settle()
+        with service.database.write() as session:
+            session.add(HostRow(id="gone", presence="lost", seen_at=time.time()))
+            session.exec(select(TaskRow)).one().host = "gone"
+
+        def hosts_after(days):
+            sweep(service, days)
+            with service.database.read() as session:
+                return set(session.exec(select(HostRow.id))), session.exec(select(TaskRow.host)).one()
+
+        assert hosts_after(13) == ({service.id, "gone"}, "gone")
+        assert hosts_after(15) == ({service.id}, NOWHERE)
 
 
 def test_nothing_of_an_active_run_expires_and_its_mirror_is_packed_under_it(tmp_path):
