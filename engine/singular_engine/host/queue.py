@@ -1,5 +1,6 @@
 """The job queue, which delivers attempts to a host. Only this module uses DBOS, whose own data can be deleted."""
 
+import logging
 import sqlite3
 import threading
 import time
@@ -15,7 +16,7 @@ from sqlalchemy.engine import URL
 from sqlmodel import select
 
 from singular_engine.config.settings import Settings
-from singular_engine.store.database import Database
+from singular_engine.store.database import Database, is_outage
 from singular_engine.store.tables import HostRow
 
 _APPLICATION = "singular"
@@ -53,6 +54,7 @@ class JobQueue:
     def start(self, supervise: Callable[[str], None]) -> None:
         """Jobs that were running when the last host died are delivered again, so `supervise` must be repeatable."""
         _supervisors.append(supervise)
+        logging.getLogger("dbos").addFilter(_shorten_outage)
         if self._is_damaged():
             self._delete_file()
         try:
@@ -168,6 +170,14 @@ class JobQueue:
             finally:
                 client.destroy()
         return url
+
+
+def _shorten_outage(record: logging.LogRecord) -> bool:
+    """A full disk or a lost database is logged in one line. The reconciler submits the jobs that it cuts off again."""
+    if record.exc_info and (error := record.exc_info[1]) and is_outage(error):
+        cause = str(error).partition("\n")[0]
+        record.msg, record.args, record.exc_info = "job queue failed: %s", (cause,), None
+    return True
 
 
 def _jobs(**which: Any) -> list[str]:
