@@ -7,6 +7,12 @@ LEFTOVERS = ["nohup.out", "venv/bin/python", "venv/pyvenv.cfg", "x.orig", ".clau
 FIXTURES = ["tests/fx/coverage.xml", "tests/fx/node_modules/a/j.js"]
 
 
+def largest_stored_object(local):
+    [repository] = local.home.glob("work/*/runs/*/*/repo.git")
+    sizes = local.git("cat-file", "--batch-all-objects", "--batch-check=%(objectsize)", cwd=repository)
+    return max(map(int, sizes.split()))
+
+
 def test_leftovers_and_old_line_endings_stay_out_and_fixtures_go_in(local):
     local.commit({**SHELL_PROJECT, "dos.txt": "a\r\n", ".github/workflows/notes.txt": "b\r\n"})
     local.write({".gitattributes": "* text eol=lf\n"})
@@ -41,9 +47,7 @@ def test_files_that_cannot_be_committed_go_back_to_the_maker_and_are_never_store
     assert "big: 200.0 MiB" in third and "logo.psd: belongs in Git LFS" in third
     assert (run.outcome, run.gates("change")) == (("succeeded", None), ["passed"])
     assert local.git("diff", "--name-only", "main", run["branch"]) == "answer"
-    [repository] = local.home.glob("work/*/runs/*/*/repo.git")
-    sizes = local.git("cat-file", "--batch-all-objects", "--batch-check=%(objectsize)", cwd=repository)
-    assert max(map(int, sizes.split())) < 10_000
+    assert largest_stored_object(local) < 10_000
 
 
 def test_a_file_in_a_folder_that_the_install_made_is_listed_as_left_out(local):
@@ -81,7 +85,5 @@ def test_20000_new_files_go_back_to_the_maker(local):
 
     assert "20,001 files are changed, and the limit is 5,000" in local.prompts(run)[1]
     assert "dump/: 20,000 files" in local.prompts(run)[1]
-    [repository] = local.home.glob("work/*/runs/*/*/repo.git")
-    sizes = local.git("cat-file", "--batch-all-objects", "--batch-check=%(objectsize)", cwd=repository)
-    assert max(map(int, sizes.split())) < 10_000  # the tree of that folder would be larger
+    assert largest_stored_object(local) < 10_000  # the tree of that folder would be larger
     assert local.git("diff", "--name-only", "main", run["branch"]) == "answer"
